@@ -1,0 +1,18 @@
+"""Graph neural network training on PyTorch Geometric."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gnnpipe.api import train
+    from gnnpipe.errors import UserError
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the command line can show help without importing torch.
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(import_module("gnnpipe.api"), name)

@@ -1,0 +1,219 @@
+"""Sparse matrices in row-compressed form, with what layers derive from them built once.
+
+Derived forms use only operations of fixed output size, so a device never waits for the host.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from gnnpipe.hints import Array
+from gnnpipe.ops.jit import kernel
+
+
+@kernel
+def group_by(keys: Array, count: int) -> tuple[Array, Array]:
+    """A stable counting sort: `order[ptr[k]:ptr[k + 1]]` are the positions that hold key k."""
+    ptr = np.zeros(count + 2, np.int32)
+    for key in keys:
+        ptr[key + 2] += 1
+    for key in range(count):
+        ptr[key + 2] += ptr[key + 1]
+    order = np.empty(len(keys), np.int32)
+    for position, key in enumerate(keys):
+        order[ptr[key + 1]] = position
+        ptr[key + 1] += 1
+    return ptr[:-1], order
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """Where the entries are: row i has columns `col[ptr[i]:ptr[i + 1]]`. Both are int32."""
+
+    ptr: Tensor
+    col: Tensor
+    num_cols: int
+
+    @property
+    def num_rows(self) -> int:
+        return self.ptr.shape[0] - 1
+
+    @cached_property
+    def row(self) -> Tensor:
+        return torch.repeat_interleave(self.ptr.diff(), output_size=self.col.shape[0])
+
+    @cached_property
+    def by_row(self) -> tuple[Array, Array, Array]:
+        """For CPU kernels: offsets, columns, and an empty array for "entries are in order"."""
+        return self.ptr.numpy(), self.col.numpy(), np.empty(0, np.int32)
+
+    @cached_property
+    def by_column(self) -> tuple[Array, Array, Array]:
+        """The same for the transpose, with the original position of each entry."""
+        ptr, col, _ = self.by_row
+        column_ptr, order = group_by(col, self.num_cols)
+        row = np.repeat(np.arange(self.num_rows, dtype=np.int32), np.diff(ptr))
+        return column_ptr, row.take(order), order
+
+
+@dataclass(frozen=True, eq=False)
+class Adjacency:
+    """A matrix whose row i lists what sends to i.
+
+    As a layer's block, its targets (rows) are the first of its sources (columns). It also holds
+    sparse features (nodes x features) and memberships (graphs x nodes).
+
+    Attributes:
+        weight: [entries], or None for ones.
+        edge_x: [entries, features].
+        degree: [sources], each one's weighted in-degree in the whole graph, with one loop.
+            A block that is a whole graph can do without.
+        diagonal: [targets], added to the entries by `aggregate`.
+        symmetric: Whether it equals its transpose, which backward then need not build.
+    """
+
+    pattern: Pattern
+    weight: Tensor | None = None
+    edge_x: Tensor | None = None
+    degree: Tensor | None = None
+    diagonal: Tensor | None = None
+    symmetric: bool = False
+
+    @classmethod
+    def from_arrays(
+        cls, ptr: Array, col: Array, num_cols: int, *values: Array | None, symmetric: bool = False
+    ) -> Adjacency:
+        """`values` are the weight, the edge features and the degree, as far as they are given."""
+        offsets, columns = (torch.from_numpy(a.astype(np.int32, copy=False)) for a in (ptr, col))
+        weight, edge_x, degree = (
+            v if v is None else torch.from_numpy(v) for v in (*values, None, None, None)[:3]
+        )
+        return cls(Pattern(offsets, columns, num_cols), weight, edge_x, degree, None, symmetric)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pattern.num_rows, self.pattern.num_cols
+
+    def to(self, device: torch.device) -> Adjacency:
+        if self.pattern.ptr.device == device:
+            return self
+        ptr, col = self.pattern.ptr.to(device), self.pattern.col.to(device)
+        moved: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(self)}
+        moved = {name: value.to(device) for name, value in moved.items() if torch.is_tensor(value)}
+        return replace(self, pattern=Pattern(ptr, col, self.pattern.num_cols), **moved)
+
+    def targets(self, x: Tensor) -> Tensor:
+        """The rows of per-source `x` that belong to the targets."""
+        rows = self.pattern.num_rows
+        return x if x.shape[0] == rows else x[:rows]
+
+    def take_rows(self, index: Tensor) -> Adjacency:
+        """The one operation here whose size depends on the data."""
+        ptr = self.pattern.ptr
+        sizes = ptr[index + 1] - ptr[index]
+        new_ptr = torch.cat([ptr[:1], sizes.cumsum(0, dtype=ptr.dtype)])
+        shift = (ptr[index] - new_ptr[:-1]).repeat_interleave(sizes)
+        entries = shift + torch.arange(len(shift), device=ptr.device)
+        return Adjacency(
+            Pattern(new_ptr, self.pattern.col[entries], self.shape[1]), self.values[entries]
+        )
+
+    def sum_by_row(self, values: Tensor) -> Tensor:
+        totals = values.new_zeros(self.pattern.num_rows, *values.shape[1:])
+        return totals.index_add_(0, self.pattern.row, values)
+
+    def row_totals(self, weight: Tensor | None) -> Tensor:
+        return self.pattern.ptr.diff().float() if weight is None else self.sum_by_row(weight)
+
+    @cached_property
+    def values(self) -> Tensor:
+        if self.weight is not None:
+            return self.weight
+        return torch.ones_like(self.pattern.col, dtype=torch.float32)
+
+    @cached_property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.pattern.col, self.pattern.row]).long()
+
+    @cached_property
+    def products(self) -> WeakIdKeyDictionary:
+        """Products with inputs that need no gradient, each kept for as long as its input lives."""
+        return WeakIdKeyDictionary()
+
+    @cached_property
+    def incidence(self) -> Adjacency:
+        """Targets x entries, for summing values that are given per entry."""
+        ptr, col = self.pattern.ptr, self.pattern.col
+        entries = torch.arange(col.shape[0], dtype=col.dtype, device=col.device)
+        return Adjacency(Pattern(ptr, entries, col.shape[0]), self.weight)
+
+    @cached_property
+    def plus_identity(self) -> Adjacency:
+        ones = torch.ones(self.pattern.num_rows, device=self.pattern.ptr.device)
+        return Adjacency(self.pattern, self.weight, diagonal=ones, symmetric=self.symmetric)
+
+    @cached_property
+    def averaging(self) -> Adjacency:
+        """D^-1 A: each row's weights sum to one."""
+        totals = self.row_totals(self.weight).clamp_(min=1e-30)
+        return Adjacency(self.pattern, self.values / totals.index_select(0, self.pattern.row))
+
+    @cached_property
+    def looped(self) -> Adjacency:
+        """Exactly one effective loop on each target, by PyG's rules.
+
+        A new loop ends each row, with the old loop's weight if there was one, and the mean of the
+        row's other edge features. Old loops stay in place at weight zero.
+        """
+        ptr, col, row = self.pattern.ptr, self.pattern.col, self.pattern.row
+        steps = torch.arange(ptr.shape[0], dtype=ptr.dtype, device=ptr.device)
+        new_ptr = ptr + steps
+        old_at = torch.arange(col.shape[0], device=col.device) + row
+        loop_at = new_ptr[1:].long() - 1
+
+        def interleave(old: Tensor, loops: Tensor) -> Tensor:
+            merged = old.new_empty(old.shape[0] + loops.shape[0], *old.shape[1:])
+            return merged.index_copy_(0, old_at, old).index_copy_(0, loop_at, loops)
+
+        is_other, loop_weight = self._loops()
+        edge_x = None
+        if self.edge_x is not None:
+            counted = is_other.to(self.edge_x.dtype)[:, None]
+            mean = self.sum_by_row(self.edge_x * counted) / self.sum_by_row(counted).clamp_(min=1)
+            edge_x = interleave(self.edge_x, mean)
+        pattern = Pattern(new_ptr, interleave(col, steps[:-1]), self.pattern.num_cols)
+        return Adjacency(
+            pattern, interleave(self.values * is_other, loop_weight), edge_x, self.degree
+        )
+
+    @cached_property
+    def normalized(self) -> Adjacency:
+        """D^-1/2 (A + I) D^-1/2."""
+        is_other, loop_weight = self._loops()
+        weight = is_other.float() if self.weight is None else self.weight * is_other
+        degree = self.sum_by_row(weight).add_(loop_weight) if self.degree is None else self.degree
+        scale = degree.rsqrt().masked_fill_(degree <= 0, 0)
+        weight *= scale.index_select(0, self.pattern.row).mul_(
+            scale.index_select(0, self.pattern.col)
+        )
+        diagonal = loop_weight * self.targets(scale).square()
+        return Adjacency(self.pattern, weight, diagonal=diagonal, symmetric=self.symmetric)
+
+    def _loops(self) -> tuple[Tensor, Tensor]:
+        """Which entries are no loops, and each target's loop weight: one if it has no loop."""
+        row = self.pattern.row
+        is_other = self.pattern.col != row
+        found = torch.full((self.pattern.num_rows,), -1.0, device=row.device)
+        if self.weight is not None:
+            found.scatter_reduce_(0, row.long(), self.weight.masked_fill(is_other, -1), "amax")
+        return is_other, found.abs_()
+
+
+Features = Tensor | Adjacency

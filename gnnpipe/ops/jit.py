@@ -1,0 +1,83 @@
+"""What CPU kernels share: how they are compiled, differentiated and switched off."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpipe.hints import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_portable = ContextVar("portable", default=False)
+
+
+def kernel(function: Function) -> Function:
+    """Compile once, cache on disk and release the GIL. NaN and infinity keep their meaning."""
+    compiler = numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
+    )
+    return cast(Function, compiler(function))
+
+
+class Operation(torch.autograd.Function):
+    """A differentiable kernel: `forward`, and `gradients` for backward. Call it with `run`.
+
+    torch's own wrappers, `apply` and `once_differentiable`, take longer than a small kernel does.
+    """
+
+    gradients: Callable[[Any, Tensor], Any]
+
+    def __init_subclass__(cls) -> None:
+        def backward(ctx: Any, grad: Tensor) -> Any:
+            if torch.is_grad_enabled():
+                raise NotImplementedError("For second derivatives, use gnnpipe.ops.portable().")
+            return cls.gradients(ctx, grad)
+
+        cls.backward = staticmethod(backward)  # type: ignore[assignment, method-assign]
+
+    @classmethod
+    def run(cls, *args: Any) -> Tensor:
+        return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
+
+
+def has_kernel(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and not _portable.get()
+
+
+@contextmanager
+def portable() -> Iterator[None]:
+    """Compute on the CPU in plain torch, as on every other device."""
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
+
+def empty_array(*shape: int) -> Array:
+    """Uninitialised float32 that starts on a cache line, for a kernel's result.
+
+    It comes from NumPy, whose plain `malloc` can hand the same block out again. torch's aligned
+    requests need a slightly larger one, and bloat the heap.
+    """
+    block = np.empty(4 * math.prod(shape) + 64, np.uint8)
+    return np.ndarray(
+        shape, np.float32, block, -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % 64
+    )
+
+
+def empty(*shape: int) -> Tensor:
+    return torch.from_numpy(empty_array(*shape))
+
+
+def as_array(x: Tensor) -> Array:
+    """For use inside an `Operation`, where gradients are off."""
+    return x.contiguous().numpy()

@@ -1,0 +1,159 @@
+"""Running a kernel on torch's own OpenMP threads.
+
+After each of its operations torch's workers spin for milliseconds, so a second pool (numba's or
+Python's) would fight them for the cores. A kernel is instead a serial function over a range of
+rows, and machine code hands one range to each of those workers, with no GIL in between.
+"""
+
+import ctypes
+import inspect
+import os
+from collections.abc import Callable
+from functools import cache, lru_cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gnnpipe.hints import Array
+from gnnpipe.ops.jit import kernel
+
+# A second thread pays from about this many multiply-adds on.
+_GRAIN = 1 << 15
+
+_torch_library = ctypes.CDLL(torch._C.__file__)
+_OPENMP = tuple(
+    ctypes.cast(getattr(_torch_library, name, None), ctypes.c_void_p).value
+    for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
+)
+# OpenMP's threads do not survive a fork, and a child that calls on them hangs.
+_process_with_team = os.getpid() if all(_OPENMP) else None
+
+
+def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None:
+    """Call the kernel `function(start, stop, *args)` so that the ranges cover all rows.
+
+    `rows` is their number, or their offsets if they differ in size. `cost` is per entry.
+    A kernel that adds up over rows names a first parameter `piece`, below `most_pieces()`.
+    """
+    count, entries = (rows, rows) if isinstance(rows, int) else (len(rows) - 1, int(rows[-1]))
+    threads = torch.get_num_threads()
+    pieces = min(threads, entries * cost // _GRAIN)
+    if pieces < 2 or os.getpid() != _process_with_team:
+        function(*(0, 0, count)[_skips_piece(function) :], *args)
+        return
+    bounds = _even_bounds(entries, pieces)
+    if not isinstance(rows, int):
+        bounds = rows.searchsorted(bounds.astype(rows.dtype))
+        bounds[-1] = count
+    # Always the whole team: OpenMP ends and restarts threads whenever the team's size changes.
+    if _launcher(function)(*_OPENMP, threads, bounds, *args):
+        raise MemoryError(f"{function.__name__} could not allocate its scratch space")
+
+
+def most_pieces() -> int:
+    return torch.get_num_threads()
+
+
+@lru_cache(maxsize=64)
+def _even_bounds(entries: int, pieces: int) -> Array:
+    return np.arange(pieces + 1) * entries // pieces
+
+
+@cache
+def _skips_piece(function: Any) -> bool:
+    return "piece" not in inspect.signature(function.py_func).parameters
+
+
+def _template(start: int, number: int, size: int, threads: int, bounds: Array, *args: Any) -> Any:
+    return run_team((start, number, size, threads, bounds, args))  # type: ignore[name-defined] # noqa: F821
+
+
+@cache
+def _launcher(function: Any) -> Callable[..., bool]:
+    """`_template` for one kernel. It borrows the kernel's name and file, to be cached beside it."""
+    own, name = function.py_func.__code__, f"{function.__name__}_on_team"
+    code = _template.__code__.replace(co_filename=own.co_filename, co_name=name, co_qualname=name)
+    return kernel(
+        FunctionType(code, {"__name__": function.__module__, "run_team": _run_team(function)})
+    )
+
+
+def _run_team(function: Any) -> Any:
+    """An intrinsic that starts the team. It gives true if a thread failed."""
+    int32, skipped = ir.IntType(32), _skips_piece(function)
+
+    def call(builder: Any, address: Any, returns: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(returns, [arg.type for arg in args])
+        return builder.call(builder.inttoptr(address, signature.as_pointer()), args)
+
+    @intrinsic
+    def run_team(_: Any, job: Any) -> Any:
+        body_types = (*(types.intp,) * (3 - skipped), *job[-1])
+        function.compile(body_types)
+        body = function.overloads[body_types]
+
+        def emit_worker(context: Any, module: Any, shared: Any) -> Any:
+            """for piece in range(thread number, pieces, team size): body(its bounds, *args)"""
+            worker = ir.Function(
+                module,
+                ir.FunctionType(ir.VoidType(), [shared.type]),
+                module.get_unique_name("worker"),
+            )
+            worker.linkage = "internal"
+            builder = ir.IRBuilder(worker.append_basic_block())
+            job_at, failed_at = (
+                cgutils.gep_inbounds(builder, worker.args[0], 0, k) for k in (0, 1)
+            )
+            _, number, size, _, bounds, args = cgutils.unpack_tuple(
+                builder, builder.load(job_at), len(job)
+            )
+            first, step = (
+                builder.sext(call(builder, f, int32), cgutils.intp_t) for f in (number, size)
+            )
+            bounds, one = context.make_array(job[-2])(context, builder, bounds), cgutils.intp_t(1)
+            with cgutils.for_range_slice(builder, first, builder.sub(bounds.nitems, one), step) as (
+                piece,
+                _,
+            ):
+                ends = [
+                    builder.load(builder.gep(bounds.data, [k]))
+                    for k in (piece, builder.add(piece, one))
+                ]
+                values = [piece, *ends, *cgutils.unpack_tuple(builder, args, len(job[-1]))][
+                    skipped:
+                ]
+                status, _ = context.call_internal_no_propagate(
+                    builder, body.fndesc, body.signature, values
+                )
+                with builder.if_then(status.is_error):
+                    builder.store(cgutils.true_bit, failed_at)
+            builder.ret_void()
+            return worker
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            context.add_linking_libs([body.library])
+            shared = cgutils.alloca_once_value(
+                builder, cgutils.make_anonymous_struct(builder, [args[0], cgutils.false_bit])
+            )
+            start, threads = (builder.extract_value(args[0], k) for k in (0, 3))
+            worker = emit_worker(context, builder.module, shared)
+            call(
+                builder,
+                start,
+                ir.VoidType(),
+                worker,
+                shared,
+                builder.trunc(threads, int32),
+                int32(0),
+            )
+            return builder.load(cgutils.gep_inbounds(builder, shared, 0, 1))
+
+        return types.boolean(job), emit
+
+    return run_team
