@@ -1,0 +1,64 @@
+"""A graph as NumPy arrays in one `.npz` file."""
+
+from dataclasses import replace
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from gnnpipe.data.dataset import (
+    Dataset,
+    as_undirected,
+    make_graph,
+    one_way_each,
+    splits_from_masks,
+    with_labels,
+)
+from gnnpipe.errors import UserError, unknown
+from gnnpipe.graph import Level
+from gnnpipe.splits.split import STAGES
+
+
+def read_npz(path: Path, label: str | None, directed: bool | None, level: Level) -> Dataset:
+    """Undirected unless `directed`; an edge list that holds every reverse is read as one edge each."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {name.lower(): file[name] for name in file.files}
+    except (ValueError, TypeError, EOFError, BadZipFile) as error:
+        raise UserError(f"{path} is not an .npz file of plain arrays: {error}") from error
+    for name in filter(None, ["edges", label]):
+        if name.lower() not in arrays:
+            raise unknown(f"array in {path.name},", name, arrays)
+
+    edges = arrays["edges"]
+    per_node = [arrays[name] for name in ("node_features", "node_labels") if name in arrays]
+    if per_node and per_node[0].ndim:
+        num_nodes = len(per_node[0])
+    else:
+        num_nodes = int(np.nanmax(edges, initial=-1)) + 1 if edges.dtype.kind in "iuf" else 1
+    graph = make_graph(
+        [0, num_nodes],
+        edges,
+        directed=True,
+        x=arrays.get("node_features"),
+        weight=arrays.get("edge_weights"),
+        edge_x=arrays.get("edge_features"),
+    )
+
+    kind, count = ("node", num_nodes) if level == "node" else ("edge", graph.num_edges)
+    label = (label or f"{kind}_labels").lower()
+    columns = {name: a for name, a in arrays.items() if a.shape == (count,)}
+    dataset = Dataset(graph, time=columns.get(f"{kind}_times"), columns=columns)
+    if level != "link" and label in arrays:
+        dataset = with_labels(dataset, arrays[label], level)
+    names = [f"{stage}_masks" for stage in STAGES]
+    if level == "node" and arrays.keys() & set(names):
+        if missing := [name for name in names if name not in arrays]:
+            raise UserError(
+                f"{path} has some masks but not {' or '.join(missing)}. Give all three."
+            )
+        dataset = replace(dataset, public=splits_from_masks([arrays[n] for n in names], count))
+    if directed:
+        return dataset
+    keep = one_way_each(graph, *((dataset.labels, dataset.time) if kind == "edge" else ()))
+    return as_undirected(dataset, np.ones(graph.num_edges, bool) if keep is None else keep, level)

@@ -1,0 +1,210 @@
+"""The graph that every stage before batching reads. It holds no labels, and is never mutated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnnpipe.hints import Array
+from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.jit import kernel
+from gnnpipe.ops.team import in_parallel
+
+Level = Literal["node", "edge", "link", "graph"]
+Matrix = Array | sp.csr_array
+
+VIRTUAL = -1
+
+
+class Neighbors(NamedTuple):
+    """Node v hears from `source[ptr[v]:ptr[v + 1]]`, in rising order, along `edge[...]`."""
+
+    ptr: Array
+    source: Array
+    edge: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One graph, or many as one disjoint union.
+
+    Attributes:
+        node_ptr: [graphs + 1]. Graph g owns the nodes from `node_ptr[g]` up to `node_ptr[g + 1]`.
+        edges: [edges, 2], source then target. An undirected edge stands once, so that nothing
+            can separate it from its reverse.
+        x: [nodes, features] of float32, dense or sparse. There may be no column.
+        weight: [edges].
+        edge_x: [edges, features].
+        node_type: [nodes]: the side in a bipartite graph, or `VIRTUAL`.
+    """
+
+    node_ptr: Array
+    edges: Array
+    directed: bool
+    x: Matrix
+    weight: Array | None = None
+    edge_x: Array | None = None
+    node_type: Array | None = None
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.node_ptr[-1])
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.edges)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(self.node_ptr)
+
+    @cached_property
+    def num_graphs(self) -> int:
+        """Graphs with nodes. A subgraph keeps the slots of the rest, so graph ids never change."""
+        return int(np.count_nonzero(self.sizes))
+
+    @cached_property
+    def graph_of(self) -> Array:
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    @cached_property
+    def is_real(self) -> Array:
+        return (
+            np.ones(self.num_nodes, bool) if self.node_type is None else self.node_type != VIRTUAL
+        )
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.ones(self.num_edges, np.float32) if self.weight is None else self.weight
+
+    @cached_property
+    def neighbors(self) -> Neighbors:
+        source, target = np.ascontiguousarray(self.edges.T, dtype=np.int32)
+        edge = np.arange(self.num_edges, dtype=np.int32)
+        if not self.directed:
+            back = source != target
+            source, target = np.append(source, target[back]), np.append(target, source[back])
+            edge = np.append(edge, edge[back])
+        _, by_source = group_by(source, self.num_nodes)
+        ptr, by_target = group_by(target[by_source], self.num_nodes)
+        order = by_source[by_target]
+        return Neighbors(ptr, source[order], edge[order])
+
+    @cached_property
+    def _without_directions(self) -> Graph:
+        return replace(self, directed=False)
+
+    @property
+    def undirected(self) -> Graph:
+        return self._without_directions if self.directed else self
+
+    def with_x(self, x: Matrix) -> Graph:
+        """The same structure with other node features, sharing what has been derived from it."""
+        graph = replace(self, x=x)
+        if "neighbors" in vars(self):
+            vars(graph)["neighbors"] = self.neighbors
+        return graph
+
+    def keep_edges(self, keep: Array) -> Graph:
+        """Only the edges that the mask or the ids in `keep` select."""
+        weight, edge_x = rows(self.weight, keep), rows(self.edge_x, keep)
+        return replace(self, edges=rows(self.edges, keep), weight=weight, edge_x=edge_x)
+
+    def subgraph(self, nodes: Array) -> tuple[Graph, Array]:
+        """The graph among the sorted `nodes`, and each old node's new id, or -1."""
+        new_id = np.full(self.num_nodes, -1, np.int32)
+        new_id[nodes] = np.arange(len(nodes))
+        ptr, source, edge = self.neighbors
+        entries = ranges(ptr[nodes], ptr[nodes + 1])
+        inner = self.keep_edges(distinct(edge[entries[new_id[source[entries]] >= 0]]))
+        return replace(
+            inner,
+            node_ptr=nodes.searchsorted(self.node_ptr),
+            edges=new_id[inner.edges],
+            x=self.x[nodes],
+            node_type=rows(self.node_type, nodes),
+        ), new_id
+
+    def nodes_of(self, graphs: Array) -> Array:
+        return ranges(self.node_ptr[graphs], self.node_ptr[graphs + 1])
+
+    def ids_from(self, earlier: Graph, nodes: Array) -> Array:
+        """The ids here of `earlier`'s nodes. Added nodes come last within their graph."""
+        if earlier.num_nodes == self.num_nodes:
+            return nodes
+        graphs = earlier.graph_of[nodes]
+        moved: Array = nodes + self.node_ptr[graphs] - earlier.node_ptr[graphs]
+        return moved
+
+    def pair_keys(self, pairs: Array) -> Array:
+        """One number per pair, shared by its repeats and, if undirected, by its reverse."""
+        u, v = pairs.T
+        if not self.directed:
+            u, v = np.minimum(u, v), np.maximum(u, v)
+        keys: Array = u.astype(np.int64) * self.num_nodes + v
+        return keys
+
+    def joins(self, pairs: Array) -> Array:
+        """A mask of the edges that run between any of `pairs`, repeats included."""
+        mask = np.zeros(self.num_edges, bool)
+        in_parallel(_mark_edges, len(pairs), 128, *self.neighbors, pairs.astype(np.int32), mask)
+        return mask
+
+
+def rows(values: Any, index: Array) -> Any:
+    """`values[index]` for a mask or ids, or None for None. `take` is several times faster."""
+    if values is None:
+        return None
+    return values.take(np.flatnonzero(index) if index.dtype == bool else index, axis=0)
+
+
+def offsets(sizes: Any) -> Array:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """`arange(start, stop)` for each pair, end to end."""
+    sizes = stops - starts
+    ends = sizes.cumsum()
+    joined: Array = np.arange(ends[-1] if len(ends) else 0) + (stops - ends).repeat(sizes)
+    return joined
+
+
+def distinct(values: Array) -> Array:
+    """Sorted distinct integers. `np.unique` hashes them, which is many times slower."""
+    ordered = np.sort(values, axis=None)
+    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
+def join_columns(left: Matrix, right: Matrix) -> Matrix:
+    """Side by side, as float32; sparse if either is."""
+    if sp.issparse(left) or sp.issparse(right):
+        return sp.hstack([sp.csr_array(left), sp.csr_array(right)], format="csr", dtype=np.float32)
+    return np.hstack([left, right], dtype=np.float32)
+
+
+@kernel
+def first_entry(ptr: Array, source: Array, u: int, v: int) -> int:
+    """The position of the first edge from u to v in a `Neighbors`, or -1."""
+    low, size = np.int64(ptr[v]), np.int64(ptr[v + 1] - ptr[v])
+    while size > 1:
+        half = size >> 1
+        low += half * (source[low + half - 1] < u)
+        size -= half
+    return int(low) if size and source[low] == u else -1
+
+
+@kernel
+def _mark_edges(
+    start: int, stop: int, ptr: Array, source: Array, edge: Array, pairs: Array, mask: Array
+) -> None:
+    for k in range(start, stop):
+        u, v = pairs[k, 0], pairs[k, 1]
+        entry = first_entry(ptr, source, u, v)
+        while 0 <= entry < ptr[v + 1] and source[entry] == u:
+            mask[edge[entry]] = True
+            entry += 1

@@ -1,0 +1,1 @@
+"""What an example is, and what each stage may see."""
