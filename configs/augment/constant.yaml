@@ -1,0 +1,2 @@
+constant:
+  _target_: gnnpipe.augment.identity.Constant

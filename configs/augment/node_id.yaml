@@ -1,0 +1,2 @@
+node_id:
+  _target_: gnnpipe.augment.identity.NodeId

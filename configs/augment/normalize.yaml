@@ -1,0 +1,2 @@
+normalize:
+  _target_: gnnpipe.augment.normalize.Normalize

@@ -1,0 +1,2 @@
+_target_: torch_geometric.datasets.Actor
+fits: [node, link]

@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.airports
+fits: [node, link]
+name: usa

@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.Amazon
+fits: [node, link]
+name: Computers

@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.LINKXDataset
+fits: [node, link]
+name: amherst41

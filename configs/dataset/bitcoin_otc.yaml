@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.bitcoin_otc
+fits: [edge, link]
+sign: false

@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.planetoid
+fits: [node, link]
+name: CiteSeer

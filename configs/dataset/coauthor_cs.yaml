@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.Coauthor
+fits: [node, link]
+name: CS

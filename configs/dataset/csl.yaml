@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.synthetic.csl
+fits: [graph, link]
+seed: 0

@@ -1,0 +1,2 @@
+_target_: gnnpipe.data.benchmarks.email_eu_core
+fits: [node, link]

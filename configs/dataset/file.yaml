@@ -1,0 +1,4 @@
+_target_: gnnpipe.data.files.read_file
+path: ???
+label: null
+directed: null

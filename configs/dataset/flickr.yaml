@@ -1,0 +1,2 @@
+_target_: torch_geometric.datasets.Flickr
+fits: [node, link]

@@ -1,0 +1,4 @@
+_target_: gnnpipe.data.benchmarks.tu
+fits: [graph, link]
+name: IMDB-MULTI
+attributes: false

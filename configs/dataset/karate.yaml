@@ -1,0 +1,2 @@
+_target_: torch_geometric.datasets.KarateClub
+fits: [node, link]

@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.tu
+name: MUTAG
+attributes: false

@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.HeterophilousGraphDataset
+fits: [node, link]
+name: questions

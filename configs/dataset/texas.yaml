@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.WebKB
+fits: [node, link]
+name: texas

@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.WikiCS
+fits: [node, link]
+is_undirected: true

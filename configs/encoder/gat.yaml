@@ -1,0 +1,3 @@
+_target_: gnnpipe.nn.layers.GAT
+heads: 4
+attention_dropout: 0.0

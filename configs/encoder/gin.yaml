@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.layers.gin
+train_eps: false

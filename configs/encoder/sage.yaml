@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.layers.SAGE
+aggr: mean

@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.heads.pair.Bilinear
+fits: [edge, link]

@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.heads.pair.Concat
+fits: [edge, link]

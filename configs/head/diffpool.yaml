@@ -1,0 +1,9 @@
+_target_: gnnpipe.nn.heads.diffpool.DiffPool
+fits: [graph]
+levels: 2
+ratio: 0.25
+link_weight: 1.0
+entropy_weight: 0.1
+hidden: ${encoder.hidden}
+layers: 2
+dropout: 0.0

@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.heads.node.IdentityHead
+fits: [node]

@@ -1,0 +1,3 @@
+_target_: gnnpipe.nn.heads.node.LinearHead
+fits: [node]
+bias: false

@@ -1,0 +1,6 @@
+_target_: gnnpipe.nn.heads.pool.Pool
+fits: [graph]
+how: max
+hidden: ${encoder.hidden}
+layers: 2
+dropout: 0.0

@@ -1,0 +1,2 @@
+kind: classification
+fits: [node, edge, graph]

@@ -1,0 +1,2 @@
+kind: multilabel
+fits: [node, edge, graph]

@@ -1,0 +1,2 @@
+kind: regression
+fits: [node, edge, graph]

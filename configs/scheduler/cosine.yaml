@@ -1,0 +1,2 @@
+_target_: torch.optim.lr_scheduler.CosineAnnealingLR
+T_max: ${trainer.epochs}

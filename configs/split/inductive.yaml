@@ -1,0 +1,3 @@
+_target_: gnnpipe.splits.settings.Inductive
+fits: [node, edge, link]
+attach: false

@@ -1,0 +1,2 @@
+_target_: gnnpipe.splits.settings.Transductive
+fits: [node, edge, link]

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /encoder: sage
+  - override /head: hadamard
+
+task:
+  _target_: gnnpipe.tasks.edge.EdgeTask
+
+encoder:
+  dropout: 0.2
+  plain_last: true

@@ -1,0 +1,23 @@
+# @package _global_
+defaults:
+  - override /dataset: synthetic_graphs
+  - override /split: graph
+  - override /encoder: gin
+  - override /head: mean
+
+task:
+  _target_: gnnpipe.tasks.graph.GraphTask
+
+encoder:
+  layers: 3
+  dropout: 0.0
+  norm: batch
+  residual: true
+
+optimizer:
+  lr: 0.003
+
+trainer:
+  epochs: 100
+  patience: 50
+  batch_size: 64

@@ -1,0 +1,3 @@
+# @package _global_
+task:
+  _target_: gnnpipe.tasks.node.NodeTask

@@ -1,0 +1,55 @@
+defaults:
+  - _self_
+  - dataset: synthetic
+  - split: transductive
+  - augment: [auto]
+  - encoder: gcn
+  - head: linear
+  - objective: auto
+  - optimizer: adam
+  - scheduler: none
+  - task: node
+  - experiment: null
+
+split:
+  by: auto
+  ratios: [0.8, 0.1, 0.1]
+  seed: 0
+  folds: 10
+  column: null
+  path: null
+
+augment: {}
+
+encoder:
+  hidden: 64
+  layers: 2
+  out: null
+  dropout: 0.5
+  input_dropout: 0.0
+  activation: relu
+  norm: null
+  residual: false
+  jk: null
+  plain_last: false
+
+objective:
+  balance: false
+  hits: [20, 50, 100]
+
+trainer:
+  epochs: 300
+  patience: 100
+  select: metric
+  clip: null
+  batch_size: null
+
+seed: 0
+runs: 1
+metric: auto
+device: auto
+quiet: false
+run_dir: null
+data_dir: null
+cache_dir: null
+cache_gb: 4

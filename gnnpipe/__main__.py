@@ -1,0 +1,5 @@
+import sys
+
+from gnnpipe.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Steps between the split and the batches."""

@@ -1,0 +1,54 @@
+"""The two kinds of augmentation: computed once per graph, or afresh for every step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from gnnpipe.graph import Graph
+from gnnpipe.hints import Arrays
+from gnnpipe.tasks.view import Step, View
+
+
+class Augment(ABC):
+    """Graph -> Graph. Old nodes keep their position within their graph, and new ones go last.
+
+    Attributes:
+        reads_edges: Whether the result depends on which edges exist. Supervised links are then
+            taken out first.
+        tied_to_nodes: Whether the state is a table for the training graph's own nodes.
+    """
+
+    reads_edges = True
+    tied_to_nodes = False
+
+    def fit(self, graph: Graph) -> Arrays:
+        """What to learn from the training graph. It is saved with the run."""
+        return {}
+
+    @abstractmethod
+    def apply(self, graph: Graph, state: Arrays) -> Graph: ...
+
+
+class StepAugment:
+    """Amends the plan of each step. Nothing that it does is cached.
+
+    Attributes:
+        share: The largest share of the training examples that one step may supervise.
+        samples: Whether it is a sampler, of which a chain has one at most, at its end.
+        batch_size: Used when `trainer.batch_size` is not set.
+    """
+
+    share = 1.0
+    samples = False
+    batch_size: int | None = None
+
+    def fit(self, view: View) -> Arrays:
+        return {}
+
+    def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
+        """The pieces of a training view that one epoch visits."""
+        yield view
+
+    def amend(self, step: Step, state: Arrays) -> Step:
+        return step

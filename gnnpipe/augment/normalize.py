@@ -1,0 +1,26 @@
+"""Rescaling the features that the data came with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnnpipe.augment.base import Augment
+from gnnpipe.graph import Graph
+from gnnpipe.hints import Arrays
+
+
+@dataclass
+class Normalize(Augment):
+    """x / sum(|x|) for each node. A node with no features stays at zero."""
+
+    reads_edges = False
+
+    def apply(self, graph: Graph, state: Arrays) -> Graph:
+        x = graph.x
+        totals = np.asarray(abs(x).sum(axis=1), np.float32)
+        totals[totals == 0] = 1
+        if isinstance(x, np.ndarray):
+            return graph.with_x(x / totals[:, None])
+        data = x.data / totals.repeat(np.diff(x.indptr))
+        return graph.with_x(sp.csr_array((data, x.indices, x.indptr), shape=x.shape))

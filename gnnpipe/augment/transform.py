@@ -1,0 +1,2 @@
+def as_augment(step):
+    return step

@@ -1,0 +1,71 @@
+"""The commands, and the one place where errors become messages.
+
+Heavy imports wait inside the commands, so that help and mistakes in the options come at once.
+"""
+
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+
+import yaml
+
+from gnnpipe import __version__, config
+from gnnpipe.errors import UserError, unknown
+
+
+def _train(arguments: list[str]) -> None:
+    """Train and score a model."""
+    composed = config.compose(arguments)
+    from gnnpipe.runs.train import train
+
+    train(composed)
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {"train": _train}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # As under `python train.py`, a `_target_` may name a module in the working folder.
+    sys.path.append("")
+    try:
+        if {"-h", "--help"} & {command, *rest}:
+            print(_help([word for word in rest if "=" in word]))
+        elif command == "--version":
+            print(__version__)
+        elif command in COMMANDS:
+            COMMANDS[command](rest)
+        else:
+            raise unknown("command", command, COMMANDS)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _help(overrides: list[str]) -> str:
+    commands = [f"  {name:<9}{command.__doc__}" for name, command in COMMANDS.items()]
+    choices = [
+        textwrap.fill(
+            ", ".join(options), 100, initial_indent=f"  {group:<12}", subsequent_indent=" " * 14
+        )
+        for group, options in config.groups().items()
+    ]
+    values = yaml.safe_dump(
+        config.compose(overrides, complete=False), sort_keys=False, default_flow_style=None
+    )
+    return "\n".join(
+        [
+            "Usage: gnnpipe COMMAND [GROUP=OPTION ...] [KEY=VALUE ...]",
+            "       python train.py task=node dataset=cora encoder=gat encoder.layers=3",
+            "\nCommands:",
+            *commands,
+            "\nGroups and their options (augment takes a list: 'augment=[degree,cycles]'):",
+            *choices,
+            "\nKeys and their values under the options given:",
+            textwrap.indent(values, "  "),
+        ]
+    )

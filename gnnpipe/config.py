@@ -1,0 +1,222 @@
+"""Hydra's configs, checked and turned into plain values. Nothing here imports torch."""
+
+import inspect
+import os
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import platformdirs
+import yaml
+from hydra import compose as hydra_compose
+from hydra import initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from gnnpipe.errors import UserError, unknown
+
+Config = dict[str, Any]
+
+_NAMED = ("task", "dataset", "split", "encoder", "head")
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the configs inside the package; a checkout keeps them beside it.
+CONFIG_DIR = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+)
+
+
+@cache
+def groups() -> dict[str, list[str]]:
+    folders = sorted(path for path in CONFIG_DIR.iterdir() if path.is_dir())
+    return {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
+
+
+def option(group: str, name: str) -> Config:
+    """One YAML file as it stands."""
+    return yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_bytes()) or {}
+
+
+def parse(arguments: Sequence[str]) -> list[Override]:
+    parser = OverridesParser.create()
+    overrides = []
+    for argument in arguments:
+        try:
+            overrides.append(parser.parse_override(argument))
+        except (OverrideParseException, HydraException) as error:
+            raise UserError(
+                f"Cannot read '{argument}'. Write KEY=VALUE, and quote a value that has brackets, "
+                "commas or other signs in it: \"dataset.path='my file (1).npz'\"."
+            ) from error
+    return overrides
+
+
+def compose(arguments: Sequence[str], complete: bool = True) -> Config:
+    """`train.yaml` with the overrides applied, every name checked and every folder filled in."""
+    overrides = parse(arguments)
+    choices = _choices(overrides)
+    composed = _hydra([f"{key}={value}" for key, value in choices.items()])
+    chosen = dict(composed.hydra.runtime.choices)
+    config = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    try:
+        for override in overrides:
+            if override.key_or_group not in groups():
+                _assign(config, override)
+        plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=complete)
+    except OmegaConfBaseException as error:
+        if "Missing mandatory" in str(error):
+            raise UserError(f"This choice needs a value: add {error.full_key}=...") from error
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    _check_fit(plain, chosen)
+    for key, variable, default in (
+        ("data_dir", "GNNPIPE_DATA", platformdirs.user_data_dir),
+        ("cache_dir", "GNNPIPE_CACHE", platformdirs.user_cache_dir),
+    ):
+        plain[key] = str(
+            Path(str(plain[key] or os.environ.get(variable) or default("gnnpipe"))).expanduser()
+        )
+    return {"names": {group: chosen[group] for group in _NAMED}, **plain}
+
+
+def _choices(overrides: Iterable[Override]) -> dict[str, str]:
+    choices: dict[str, str] = {}
+    for override in overrides:
+        key = override.key_or_group
+        if override.is_sweep_override():
+            raise UserError(
+                f"'{override.input_line}' lists several values. Add -m to run each, or use [a,b] for a list."
+            )
+        if key in groups():
+            value = override.value()
+            names = value if isinstance(value, list) else [] if value is None else [value]
+            for name in names:
+                if name not in groups()[key]:
+                    raise unknown(key, name, groups()[key])
+            # Hydra would drop a repeat, or a second list, without a word.
+            if key == "augment" and (
+                key in choices or override.is_add() or len(set(names)) < len(names)
+            ):
+                raise UserError(
+                    "Give the whole chain once, each step in it once: augment=[first,second]."
+                )
+            if key != "augment" and len(names) != 1:
+                raise UserError(f"{key} takes one of: {', '.join(groups()[key])}.")
+            choices[key] = f"[{','.join(names)}]" if key == "augment" else names[0]
+    for group in (o.key_or_group.removesuffix("._target_") for o in overrides):
+        # The default option's own keys would not fit another class.
+        if "custom" in groups().get(group, ()):
+            choices.setdefault(group, "custom")
+    return choices
+
+
+def _hydra(choices: list[str]) -> DictConfig:
+    # Hydra is a singleton, and the caller may be a Hydra application of its own.
+    host = GlobalHydra.instance()
+    outer, host.hydra = host.hydra, None
+    try:
+        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return hydra_compose("train", choices, return_hydra_config=True)
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def _assign(config: DictConfig, override: Override) -> None:
+    key = override.key_or_group
+    known = list(_keys(OmegaConf.to_container(config)))
+    parent = key.rpartition(".")[0]
+    adds = (override.is_add() or override.is_force_add()) and parent in known
+    if key not in known and not adds:
+        step = key.split(".")[1] if key.startswith("augment.") else None
+        if step in groups()["augment"] and step not in config.augment:
+            raise UserError(
+                f"{key} is for a step that is not in the chain. Add 'augment=[{step}]'."
+            )
+        siblings = [name for name in known if name.rpartition(".")[0] == parent]
+        elsewhere = [name for name in known if name.endswith(f".{key}")]
+        raise unknown(
+            "key", key, elsewhere or {*(siblings or known), *(() if parent else groups())}
+        )
+    OmegaConf.update(
+        config, key, None if override.is_delete() else override.value(), force_add=True
+    )
+
+
+def _keys(node: Any, prefix: str = "") -> Iterable[str]:
+    for name, value in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}{name}"
+        yield from _keys(value, f"{prefix}{name}.")
+
+
+def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
+    """An option's `fits` lists the tasks that it serves; one without serves all."""
+    task = chosen["task"]
+    sections = [
+        (group, chosen[group], config[group]) for group in ("dataset", "split", "head", "objective")
+    ]
+    sections += [("augment", name, section) for name, section in config["augment"].items()]
+    for group, name, section in sections:
+        if task not in section.pop("fits", [task]):
+            fitting = [name for name in groups()[group] if task in tasks_of(group, name)]
+            raise UserError(
+                f"{group}={name} does not fit task={task}. These do: {', '.join(fitting)}."
+            )
+
+
+def tasks_of(group: str, name: str) -> list[str]:
+    content = option(group, name)
+    tasks: list[str] = (content.get(name, {}) if group == "augment" else content).get(
+        "fits", groups()["task"]
+    )
+    return tasks
+
+
+def bind(section: Config, where: str, target: Any = None, **context: Any) -> Callable[..., Any]:
+    """The section's `_target_` with its values checked against the annotations and bound.
+
+    Whatever it names from `context` is bound too.
+    """
+    values = {key: value for key, value in section.items() if key != "_target_"}
+    target = target or locate(section, where)
+    parameters = inspect.signature(target).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    hints: dict[str, Any] = {}
+    if getattr(target, "__module__", "").startswith("gnnpipe."):
+        hints = get_type_hints(
+            target.__init__ if inspect.isclass(target) else target, include_extras=True
+        )
+    for key, value in values.items():
+        name = f"{where}.{key}".lstrip(".")
+        if key not in parameters and not takes_any:
+            raise unknown("key", name, (f"{where}.{parameter}" for parameter in parameters))
+        if key in hints:
+            values[key] = _checked(name, value, hints[key])
+    return partial(target, **{key: context[key] for key in context if key in parameters}, **values)
+
+
+def locate(section: Config, where: str) -> Any:
+    try:
+        return pkgutil.resolve_name(str(section["_target_"]))
+    except (ImportError, ValueError, AttributeError) as error:
+        raise UserError(
+            f"{where}._target_: cannot import '{section['_target_']}' ({error})."
+        ) from error
+
+
+@cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
+
+
+def _checked(name: str, value: Any, hint: Any) -> Any:
+    try:
+        return _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        reasons = "; ".join(dict.fromkeys(problem["msg"].lower() for problem in error.errors()))
+        raise UserError(f"{name}={value} is not valid: {reasons}.") from error

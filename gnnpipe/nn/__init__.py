@@ -1,0 +1,1 @@
+"""Layers, the encoder stack, heads and the model."""

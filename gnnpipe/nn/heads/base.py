@@ -1,0 +1,35 @@
+"""What all heads share."""
+
+from torch import Tensor, nn
+
+from gnnpipe import ops
+from gnnpipe.nn.layers import Linear
+
+
+class Head(nn.Module):
+    """Built as `Head(width, schema, **options)`, and called with the embeddings and the batch.
+
+    It returns [examples, outputs], or that and an auxiliary loss.
+
+    Attributes:
+        reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
+        encoder_predicts: Whether the encoder's last layer must give the outputs itself.
+    """
+
+    reads_common_neighbors = False
+    encoder_predicts = False
+
+
+class ReluDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.relu_dropout(input, self.p * self.training)
+
+
+def mlp(
+    width_in: int, hidden: int, outputs: int, layers: int = 2, dropout: float = 0
+) -> nn.Sequential:
+    modules: list[nn.Module] = []
+    for _ in range(layers - 1):
+        modules += [Linear(width_in, hidden), ReluDropout(dropout)]
+        width_in = hidden
+    return nn.Sequential(*modules, Linear(width_in, outputs))

@@ -1,0 +1,197 @@
+"""PyG's layers with their computation replaced, so that weights move between the two unchanged.
+
+Each is called as `layer(x, block)` and gives one row per target of the block.
+"""
+
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch_geometric import nn as pyg
+
+from gnnpipe import ops
+from gnnpipe.hints import Count, Rate
+from gnnpipe.ops import Adjacency, Features
+
+
+class Layer:
+    """Marks a module that takes blocks, and says what the encoder must know of it.
+
+    Attributes:
+        reads_edges: False if it ignores the block.
+        takes_raw: False if the input has to be mapped to the hidden width first.
+    """
+
+    reads_edges = True
+    takes_raw = True
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` for dense or sparse rows."""
+
+    def forward(self, input: Features) -> Tensor:
+        return ops.linear(input, self.weight, self.bias)
+
+
+class Dense(Layer, nn.Module):
+    """W x + b, blind to the graph."""
+
+    reads_edges = False
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = Linear(in_channels, out_channels)
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        return map_targets(block, x, self.lin.weight, self.lin.bias)
+
+
+class GCN(Layer, pyg.GCNConv):
+    """D^-1/2 (A + I) D^-1/2 X W + b."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels)
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        return ops.propagate(block.normalized, x, self.lin.weight, self.bias)
+
+
+class SAGE(Layer, pyg.SAGEConv):
+    """W aggr(neighbours) + W' x + b. Edge weights enter the mean and the sum, not the max."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, aggr: Literal["mean", "sum", "max"] = "mean"
+    ) -> None:
+        super().__init__(in_channels, out_channels, aggr)
+        self.takes_raw = aggr != "max"
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        if self.aggr == "max":
+            assert isinstance(x, Tensor)
+            out = ops.linear(ops.maximum(block.pattern, x), self.lin_l.weight)
+        else:
+            mixer = block.averaging if self.aggr == "mean" else block
+            out = ops.propagate(mixer, x, self.lin_l.weight, None)
+        return out + map_targets(block, x, self.lin_r.weight, self.lin_l.bias)
+
+
+class GAT(Layer, pyg.GATConv):
+    """Attention by leaky_relu(a . W x_j + a' . W x_i). An edge of weight w counts as w edges."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: Count = 1,
+        attention_dropout: Rate = 0.0,
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, heads, dropout=attention_dropout, edge_dim=edge_dim
+        )
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        # Folding each attention vector into its linear map spares a pass over [nodes, width].
+        vectors = torch.cat([self.att_src, self.att_dst])
+        source, target = ops.linear(x, self._fold(vectors, self.lin)).chunk(2, dim=1)
+        edge_map = None if self.lin_edge is None else self._fold(self.att_edge, self.lin_edge).t()
+        ones = source.new_ones(self.heads, 1)
+        messages = ops.linear(x, self.lin.weight)
+        return _attend(self, block, messages, source, block.targets(target), ones, edge_map)
+
+    def _fold(self, vectors: Tensor, linear: pyg.Linear) -> Tensor:
+        weight = linear.weight.view(self.heads, self.out_channels, -1)
+        return (vectors.transpose(0, 1) @ weight).transpose(0, 1).flatten(0, 1)
+
+
+class GATv2(Layer, pyg.GATv2Conv):
+    """Attention by a . leaky_relu(W x_j + W' x_i). An edge of weight w counts as w edges."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: Count = 1,
+        attention_dropout: Rate = 0.0,
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, heads, dropout=attention_dropout, edge_dim=edge_dim
+        )
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        source = ops.linear(x, self.lin_l.weight, self.lin_l.bias)
+        target = map_targets(block, x, self.lin_r.weight, self.lin_r.bias)
+        edge_map = None if self.lin_edge is None else self.lin_edge.weight.t()
+        return _attend(self, block, source, source, target, self.att[0], edge_map)
+
+
+def _attend(
+    layer: GAT | GATv2,
+    block: Adjacency,
+    messages: Tensor,
+    source: Tensor,
+    target: Tensor,
+    vector: Tensor,
+    edge_map: Tensor | None,
+) -> Tensor:
+    looped = block.looped
+    scores = ops.attention_scores(looped, source, target, vector, edge_map, layer.negative_slope)
+    shares = ops.dropout(ops.row_softmax(looped, scores), layer.dropout * layer.training)
+    return ops.aggregate(Adjacency(looped.pattern, shares), messages).add_(layer.bias)
+
+
+class GIN(Layer, pyg.GINConv):
+    """MLP((1 + eps) x + sum of neighbours), where eps is zero unless it is trained."""
+
+    def __init__(self, in_channels: int, out_channels: int, train_eps: bool = False) -> None:
+        super().__init__(_two_layers(in_channels, out_channels), train_eps=train_eps)
+
+    def forward(self, x: Features, block: Adjacency) -> Tensor:
+        first, _, second = self.nn
+        mixer = block.plus_identity
+        if self.eps.requires_grad:
+            mixer = replace(mixer, diagonal=(1 + self.eps).expand(block.shape[0]))
+        return ops.propagate(mixer, x, first.weight, first.bias, second.weight, second.bias)
+
+
+class GINE(Layer, pyg.GINEConv):
+    """MLP((1 + eps) x_i + sum of relu(x_j + W e_ij))."""
+
+    # Edge features are mapped to the input's width, which raw features could make tiny or huge.
+    takes_raw = False
+
+    def __init__(
+        self, in_channels: int, out_channels: int, edge_dim: int, train_eps: bool = False
+    ) -> None:
+        super().__init__(
+            _two_layers(in_channels, out_channels), train_eps=train_eps, edge_dim=edge_dim
+        )
+
+    def forward(self, x: Tensor, block: Adjacency) -> Tensor:
+        assert block.edge_x is not None
+        mapped = ops.linear(block.edge_x, self.lin.weight, self.lin.bias)
+        messages = (ops.gather(x, block.pattern.col) + mapped).relu_()
+        total = ops.aggregate(block.incidence, messages)
+        out: Tensor = self.nn(torch.addcmul(total, block.targets(x), 1 + self.eps))
+        return out
+
+
+def gin(
+    in_channels: int, out_channels: int, train_eps: bool = False, edge_dim: int | None = None
+) -> GIN | GINE:
+    if edge_dim is None:
+        return GIN(in_channels, out_channels, train_eps)
+    return GINE(in_channels, out_channels, edge_dim, train_eps)
+
+
+def _two_layers(width_in: int, width: int) -> nn.Sequential:
+    return nn.Sequential(Linear(width_in, width), nn.ReLU(), Linear(width, width))
+
+
+def map_targets(block: Adjacency, x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear map of the targets' own rows."""
+    if isinstance(x, Tensor):
+        return ops.linear(block.targets(x), weight, bias)
+    return block.targets(ops.linear(x, weight, bias))

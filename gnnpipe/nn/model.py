@@ -1,0 +1,39 @@
+"""Encoder and head in one module."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from gnnpipe.batch import Batch
+from gnnpipe.nn.encoder import Encoder, Stack
+from gnnpipe.nn.heads.base import Head, mlp
+from gnnpipe.schema import Schema
+
+
+class Model(nn.Module):
+    """Batch -> [examples, outputs], and the head's auxiliary loss if it has one."""
+
+    def __init__(
+        self,
+        conv: Callable[..., nn.Module],
+        stack: Stack,
+        head: Callable[..., Head],
+        schema: Schema,
+    ) -> None:
+        super().__init__()
+        outputs = schema.labels.outputs
+        if getattr(getattr(head, "func", head), "encoder_predicts", False):
+            stack = replace(stack, out=outputs, plain_last=True, jk=None)
+        self.encoder = Encoder(conv, stack, schema)
+        self.head = head(self.encoder.width, schema)
+        # What a scored edge says about itself is added to what its ends say.
+        self.own = (
+            mlp(schema.example_features, stack.hidden, outputs) if schema.example_features else None
+        )
+        self.needs = replace(self.encoder.needs, common_neighbors=self.head.reads_common_neighbors)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        result = self.head(self.encoder(batch.x, batch.blocks), batch)
+        out, penalty = result if isinstance(result, tuple) else (result, None)
+        return (out if self.own is None else out + self.own(batch.example_x)), penalty

@@ -1,0 +1,79 @@
+"""Any PyG conv as a layer of the shared stack."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric import nn as pyg
+
+from gnnpipe.errors import UserError
+from gnnpipe.nn.layers import Layer, Linear
+from gnnpipe.ops import Adjacency
+
+
+def make_layer(
+    conv: Callable[..., nn.Module], width_in: int, width: int, edge_dim: int
+) -> nn.Module:
+    """Call `conv` with whichever of the sizes it names. `width` is the total over all heads."""
+    parameters = inspect.signature(conv).parameters
+    given = getattr(conv, "keywords", {})
+    heads = given.get("heads", 1) if given.get("concat", True) else 1
+    if width % heads:
+        raise UserError(
+            f"encoder.hidden is the width of all heads together, and {heads} heads do not divide {width}."
+        )
+    sizes = {"in_channels": width_in, "out_channels": width // heads, "channels": width}
+    arguments: dict[str, Any] = {name: size for name, size in sizes.items() if name in parameters}
+    if edge_dim and "edge_dim" in parameters:
+        arguments["edge_dim"] = edge_dim
+    if "nn" in parameters:
+        arguments["nn"] = nn.Sequential(pyg.Linear(-1, width), nn.ReLU(), pyg.Linear(width, width))
+    try:
+        layer = conv(**(arguments | given))
+        if isinstance(layer, Layer):
+            return layer
+        return Stock(
+            layer, width_in, width, "in_channels" in arguments, arguments.get("edge_dim", 0)
+        )
+    except (TypeError, ValueError, AssertionError, RuntimeError, ImportError) as error:
+        raise UserError(
+            f"encoder._target_ does not work as a conv of (x, edge_index): {error}. Give what it "
+            "lacks as +encoder.NAME=VALUE."
+        ) from error
+
+
+class Stock(Layer, nn.Module):
+    """Adds a linear map before a conv that keeps its width, and after one of another width."""
+
+    def __init__(
+        self, conv: Any, width_in: int, width: int, maps_width: bool, edge_dim: int
+    ) -> None:
+        super().__init__()
+        if getattr(conv, "cached", False):
+            raise ValueError("cached=true would ignore every graph after the first")
+        self.before = nn.Identity() if maps_width else Linear(width_in, width)
+        self.conv = conv
+        self.weighted = "edge_weight" in inspect.signature(conv.forward).parameters
+        self.after: nn.Module = nn.Identity()
+        # A dry run builds lazy weights, and shows a conv that cannot work before training starts.
+        ptr, col = torch.tensor([0, 1, 2]).numpy(), torch.tensor([1, 0]).numpy()
+        edge_x = torch.zeros(2, edge_dim).numpy() if edge_dim else None
+        self.takes_edge_x = edge_dim > 0
+        with torch.no_grad():
+            found = self.eval()(
+                torch.zeros(2, width_in), Adjacency.from_arrays(ptr, col, 2, None, edge_x)
+            )
+        if found.shape[1] != width:
+            self.after = Linear(found.shape[1], width)
+        self.train()
+
+    def forward(self, x: Tensor, block: Adjacency) -> Tensor:
+        edge_values = {"edge_attr": block.edge_x} if self.takes_edge_x else {}
+        if self.weighted:
+            edge_values["edge_weight"] = block.weight
+        out: Tensor = self.after(
+            block.targets(self.conv(self.before(x), block.edge_index, **edge_values))
+        )
+        return out

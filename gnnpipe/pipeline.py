@@ -1,0 +1,188 @@
+"""From a config to objects, in the one order that keeps held-out data out of training:
+
+load -> split -> hide what the stage may not see -> augment -> batch -> encoder -> head -> loss
+"""
+
+import inspect
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim import SGD, Adam, AdamW
+from torch_geometric.data import Dataset as PyGDataset
+
+from gnnpipe.augment.auto import explicit_steps
+from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.transform import as_augment
+from gnnpipe.batch import Needs
+from gnnpipe.cache import Cache
+from gnnpipe.config import Config, bind, locate
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.pyg import from_pyg
+from gnnpipe.data.store import Store
+from gnnpipe.errors import UserError, unknown
+from gnnpipe.hints import Count, NonNegative, Seed
+from gnnpipe.nn.encoder import Stack
+from gnnpipe.nn.model import Model
+from gnnpipe.sampling.batcher import Batchers
+from gnnpipe.sampling.loader import Loader
+from gnnpipe.schema import Schema
+from gnnpipe.splits.split import Fold, Stage
+from gnnpipe.tasks.task import Task, Views
+from gnnpipe.tasks.view import Step, View
+from gnnpipe.training.flat import flatten
+from gnnpipe.training.loop import Learner, Trainer
+from gnnpipe.training.objectives import Objective, ObjectiveOptions
+from gnnpipe.training.runtime import pick_device
+
+
+@dataclass(frozen=True)
+class Options:
+    """The config's top-level values."""
+
+    seed: Seed
+    runs: Count
+    metric: str
+    device: str
+    quiet: bool
+    run_dir: Path | None
+    data_dir: Path
+    cache_dir: Path
+    cache_gb: NonNegative
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """One fold, ready to be batched. All that is fitted here came from its training view."""
+
+    fold: Fold
+    views: Views
+    chain: Chain
+    augment: Config
+    objective: Objective
+    schema: Schema
+
+
+class Pipeline:
+    """Building it checks every setting that can be checked without the data."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.options: Options = bind(_only(config, Options), "", Options)()
+        self.device = pick_device(self.options.device)
+        self.cache = Cache(self.options.cache_dir, int(self.options.cache_gb * 1e9))
+        self.task: Task = bind(config["task"], "task")()
+        self.setting = bind(config["split"], "split")()
+        self.objective: ObjectiveOptions = bind(
+            config["objective"], "objective", ObjectiveOptions
+        )()
+        self.trainer: Trainer = bind(config["trainer"], "trainer", Trainer)()
+        shared = _only(config["encoder"], Stack)
+        self.stack: Stack = bind(shared, "encoder", Stack)()
+        self.conv = bind({k: v for k, v in config["encoder"].items() if k not in shared}, "encoder")
+        self.head = bind(config["head"], "head")
+
+    def load(self, source: Any = None) -> Dataset:
+        """The config's dataset, or `source` if given: PyG data, or a `Dataset`."""
+        level, store = self.task.level, Store(self.options.data_dir)
+        if source is None:
+            read = bind(self.config["dataset"], "dataset", store=store, level=level)
+            target = locate(self.config["dataset"], "dataset")
+            if inspect.isclass(target) and issubclass(target, PyGDataset):
+                with store.open(target, **getattr(read, "keywords", {})) as pyg_dataset:
+                    return from_pyg(pyg_dataset, level)
+            source = read()
+        return source if isinstance(source, Dataset) else from_pyg(source, level)
+
+    def split(self, dataset: Dataset) -> list[Fold]:
+        return self.task.folds(dataset, self.setting)
+
+    def prepare(self, dataset: Dataset, fold: Fold) -> Prepared:
+        views = self.task.views(dataset, fold)
+
+        labels = self.task.examples(dataset, fold.examples.train).labels
+        objective = self.objective.fit(labels, dataset.whole_classes, self.task.level == "link")
+        views = {stage: [_encoded(view, objective) for view in views[stage]] for stage in views}
+
+        augment = explicit_steps(self.config["augment"], views, fold, self.stack.layers)
+        chain = self.chain(augment)
+        chain.check_fit(views, fold)
+        if chain.reads_edges:
+            views["train"] = [self.task.before_edges_are_read(view) for view in views["train"]]
+        # Of several time windows, the last has seen the most.
+        chain.fit(views["train"][-1])
+        views = {stage: [chain.apply(view) for view in views[stage]] for stage in views}
+
+        schema = _measure(chain, views["train"][-1], objective)
+        return Prepared(fold, views, chain, augment, objective, schema)
+
+    def chain(self, augment: Config) -> Chain:
+        built = {
+            name: bind(step, f"augment.{name}", cache=self.cache)()
+            for name, step in augment.items()
+        }
+        return Chain({name: as_augment(step) for name, step in built.items()})
+
+    def model(self, schema: Schema) -> Model:
+        return Model(self.conv, self.stack, self.head, schema).to(self.device)
+
+    def learner(self, prepared: Prepared, seed: int) -> Learner:
+        torch.manual_seed(seed)
+        model, objective = self.model(prepared.schema), prepared.objective.to(self.device)
+        metric = (
+            next(iter(objective.metrics)) if self.options.metric == "auto" else self.options.metric
+        )
+        if metric not in objective.metrics:
+            raise unknown("metric", metric, objective.metrics)
+        fused = self.device.type in ("cpu", "cuda")
+        # Other optimisers may treat a matrix as a matrix.
+        elementwise = locate(self.config["optimizer"], "optimizer") in (Adam, AdamW, SGD)
+        parameters = [flatten(model)] if elementwise else list(model.parameters())
+        try:
+            optimizer = bind(self.config["optimizer"], "optimizer", fused=fused)(parameters)
+            section = self.config["scheduler"]
+            scheduler = bind(section, "scheduler")(optimizer) if section else None
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The optimizer or scheduler refuses its settings: {error}") from error
+        return Learner(model, objective, optimizer, scheduler, metric)
+
+    def loaders(self, views: Views, chain: Chain, needs: Needs) -> dict[Stage, Loader]:
+        graphs = {view.inputs for stage in views.values() for view in stage}
+        batcher = Batchers(graphs, needs, self.device, tiled=chain.sampler is not None)
+        size = self.trainer.batch_size or (chain.sampler.batch_size if chain.sampler else None)
+        return {
+            stage: Loader(views[stage], chain, batcher, size, stage == "train") for stage in views
+        }
+
+
+def _only(section: Config, owner: Any) -> Config:
+    return {field.name: section[field.name] for field in fields(owner)}
+
+
+def _encoded(view: View, objective: Objective) -> View:
+    examples, known = (
+        replace(e, labels=objective.encode(e.labels)) for e in (view.examples, view.known)
+    )
+    return replace(view, examples=examples, known=known)
+
+
+def _measure(chain: Chain, view: View, objective: Objective) -> Schema:
+    first = np.arange(1)
+    step = chain.amend(Step(view, view.examples[first], training=False))
+    x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
+    if x.shape[1] == 0:
+        raise UserError(
+            "The nodes have no features. Add some, as with 'augment=[degree]' or 'augment=[constant]', "
+            "or leave augment at its default."
+        )
+    return Schema(
+        objective.labels,
+        features=x.shape[1],
+        sparse=not isinstance(x, np.ndarray),
+        edge_features=0 if edge_x is None else edge_x.shape[1],
+        example_features=0 if own_x is None else own_x.shape[1],
+        directed=view.graph.directed,
+        graph_size=view.graph.num_nodes / view.graph.num_graphs,
+    )

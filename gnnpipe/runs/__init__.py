@@ -1,0 +1,1 @@
+"""Whole runs, and the folders that they leave."""

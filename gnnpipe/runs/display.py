@@ -1,0 +1,110 @@
+"""What a run prints."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from gnnpipe.console import console, say
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.graph import Level
+from gnnpipe.pipeline import Prepared
+from gnnpipe.splits.split import STAGES
+from gnnpipe.tasks.view import View
+from gnnpipe.training.loop import Epoch
+
+_SECONDS_PER_LINE = 10
+_LINES = 4
+
+
+def show_data(name: str, dataset: Dataset, level: Level) -> None:
+    counts = dataset.describe()
+    kind = "directed" if dataset.graph.directed else "undirected"
+    text = f"{counts['nodes']:,} nodes, {counts['edges']:,} {kind} edges, {counts['features']:,} features"
+    if counts["graphs"] > 1:
+        text = f"{counts['graphs']:,} graphs, {text}"
+    if dataset.labels is not None and (missing := len(dataset.labels) - len(dataset.labelled)):
+        text += f", {missing:,} {level}s without a label"
+    say(f"Data: {name}: {text}")
+
+
+def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:
+    fold, labels, graph = prepared.fold, prepared.schema.labels, dataset.graph
+    say(
+        f"Split: by {fold.by}"
+        + (f", the first of {folds}" if folds > 1 else "")
+        + "; the parts are disjoint"
+    )
+    for stage in STAGES:
+        say(f"  {stage:<5} {_describe(prepared.views[stage])}")
+    if fold.nodes is not None and graph.num_graphs == 1 and graph.num_edges:
+        kept = sum(graph.subgraph(fold.nodes[stage])[0].num_edges for stage in STAGES)
+        say(f"  {kept / graph.num_edges:.0%} of the edges lie within a part and are kept")
+    detail = f", {len(labels.classes):,} classes" if labels.classes else ""
+    say(f"Objective: {labels.kind}{detail}")
+    say(f"Augment: [{','.join(prepared.augment)}]")
+
+
+def _describe(views: list[View]) -> str:
+    view, graph = views[-1], views[-1].graph
+    real = sum(int((v.examples.ids >= 0).sum()) for v in views)
+    seen = f"{graph.num_nodes:,} nodes and {'up to ' * (len(views) > 1)}{graph.num_edges:,} edges"
+    if len(graph.sizes) > 1:
+        seen = f"{graph.num_graphs:,} graphs with {seen}"
+    scored = f"{real:,} {view.level}s"
+    if negatives := sum(len(v.examples) for v in views) - real:
+        scored += f" against {negatives:,} negatives"
+    if len(views) > 1:
+        scored += f" in {len(views)} time windows"
+    if view.hide_share:
+        scored += f", {view.hide_share:.0%} of them hidden and supervised in each step"
+    return f"sees {seen}; is scored on {scored}"
+
+
+@contextmanager
+def progress(
+    title: str, epochs: int, metric: str, every_epoch: bool
+) -> Iterator[Callable[[Epoch], None]]:
+    """A bar on a terminal. Elsewhere a line now and then, and a few more if `every_epoch`."""
+
+    def status(epoch: Epoch) -> str:
+        return f"loss {epoch.train_loss:.4f}  val {metric} {epoch.val[metric]:.4f}"
+
+    if console.is_terminal and not console.quiet:
+        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        with Progress(
+            *columns, TextColumn("{task.description}"), console=console, transient=True
+        ) as bar:
+            task = bar.add_task("", total=epochs)
+            yield lambda epoch: bar.update(task, completed=epoch.epoch, description=status(epoch))
+        return
+    last = time.monotonic()
+
+    def line(epoch: Epoch) -> None:
+        nonlocal last
+        due = every_epoch and epoch.epoch % max(1, epochs // _LINES) == 0
+        if due or time.monotonic() - last > _SECONDS_PER_LINE:
+            say(f"{title}  epoch {epoch.epoch}/{epochs}  {status(epoch)}")
+            last = time.monotonic()
+
+    yield line
+
+
+def show_result(result: dict[str, Any]) -> None:
+    table = Table("", "val", "test", box=box.SIMPLE_HEAD)
+    for name, test in result["test"].items():
+        spread = f" ± {result['test_std'][name]:.4f}" if len(result["fits"]) > 1 else ""
+        table.add_row(
+            name + " *" * (name == result["metric"]),
+            f"{result['val'][name]:.4f}",
+            f"{test:.4f}{spread}",
+        )
+    console.print(table)
+    seconds = result["seconds"]
+    say(
+        f"* chose the checkpoint. {seconds['total']:.1f} s in all, {seconds['epoch'] * 1000:,.1f} ms an epoch."
+    )

@@ -1,0 +1,93 @@
+"""Which examples each step of an epoch gets."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gnnpipe.augment.chain import Chain
+from gnnpipe.batch import Batch
+from gnnpipe.graph import ranges
+from gnnpipe.hints import Array
+from gnnpipe.ops.adjacency import group_by
+from gnnpipe.sampling.batcher import Batchers
+from gnnpipe.tasks.view import Step, View
+
+# Evaluation keeps no activations, so it takes more graphs at a time.
+_EVALUATION_FACTOR = 8
+
+
+@dataclass
+class Loader:
+    """A stage's batches. `batch_size` counts graphs if there are several, and else examples."""
+
+    views: list[View]
+    chain: Chain
+    batcher: Batchers
+    batch_size: int | None
+    training: bool
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        if not self.training:
+            return iter(self._fixed)
+        if self.batch_size or self.chain.each_step or any(view.negatives for view in self.views):
+            return (self.batcher(step, rng) for step in self.steps(rng))
+        order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
+        return (self._fixed[index] for index in order)
+
+    def steps(self, rng: np.random.Generator) -> Iterator[Step]:
+        if not self.training:
+            for view in self.views:
+                for index in self._evaluation_groups(view):
+                    yield self.chain.amend(Step(view, view.examples[index], training=False))
+            return
+        for position in rng.permutation(len(self.views)):
+            for view in self.chain.divide(self.views[position], rng):
+                for index in self._training_groups(view, rng):
+                    examples = view.examples[index]
+                    hidden = examples.anchors if view.hide_share else None
+                    if view.negatives:
+                        examples = examples.with_negatives(
+                            view.negatives.draw(examples.anchors, rng)
+                        )
+                    yield self.chain.amend(Step(view, examples, True, hidden))
+
+    @cached_property
+    def _fixed(self) -> list[Batch]:
+        rng = np.random.default_rng(0)
+        return [self.batcher(step, rng) for step in self.steps(rng)]
+
+    def _evaluation_groups(self, view: View) -> Iterator[Array]:
+        if self.batch_size and view.graph.num_graphs > 1:
+            return _by_graph(view, self.batch_size * _EVALUATION_FACTOR, None)
+        return iter([np.arange(len(view.examples))])
+
+    def _training_groups(self, view: View, rng: np.random.Generator) -> Iterator[Array]:
+        count, share = len(view.examples), min(view.hide_share or 1, self.chain.share)
+        if self.batch_size and view.graph.num_graphs == 1:
+            order, size = (
+                rng.permutation(count),
+                min(self.batch_size, math.ceil(share * count) or 1),
+            )
+            yield from (order[start : start + size] for start in range(0, count, size))
+            return
+        groups = _by_graph(view, self.batch_size, rng) if self.batch_size else [np.arange(count)]
+        for index in filter(len, groups):
+            size = math.ceil(share * len(index))
+            yield (
+                index
+                if share == 1
+                else np.sort(rng.choice(index, size, replace=False, shuffle=False))
+            )
+
+
+def _by_graph(view: View, size: int, rng: np.random.Generator | None) -> Iterator[Array]:
+    ptr, order = group_by(view.owner.astype(np.int32), len(view.graph.sizes))
+    graphs = np.flatnonzero(np.diff(ptr))
+    if rng is not None:
+        rng.shuffle(graphs)
+    for start in range(0, len(graphs), size):
+        chosen = graphs[start : start + size]
+        yield order[ranges(ptr[chosen], ptr[chosen + 1])]

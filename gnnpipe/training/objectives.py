@@ -1,0 +1,281 @@
+"""What a label is: how it is encoded, its loss and its metrics. All is fitted on training labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnnpipe.errors import UserError
+from gnnpipe.hints import Array, Count
+from gnnpipe.schema import LabelKind, Labels
+from gnnpipe.training import metrics
+
+Metric = Callable[[Array, Array], float]
+
+LOWER_IS_BETTER = ("rmse", "mae")
+MAX_CLASSES = 10_000
+# Below this share of the smaller of two classes, accuracy mostly measures the imbalance.
+_RARE = 0.3
+# Whole numbers with more distinct values than this are not taken for classes or amounts unasked.
+_FEW_VALUES = 100
+
+
+@dataclass(frozen=True)
+class ObjectiveOptions:
+    """`balance` weights each class's loss by its rarity; `hits` lists the K of Hits@K for links."""
+
+    kind: Literal["auto", "classification", "regression", "multilabel"]
+    balance: bool
+    hits: tuple[Count, ...]
+
+    def fit(self, training: Array, whole_classes: bool, links: bool) -> "Objective":
+        kind = (
+            "ranking"
+            if links
+            else _guess(training, whole_classes)
+            if self.kind == "auto"
+            else self.kind
+        )
+        if kind != "classification" and training.dtype.kind == "U":
+            raise UserError(
+                f"objective={kind} needs numbers, and the labels are text ('{training.flat[0]}')."
+            )
+        return self.build(_KINDS[kind].measure(training))
+
+    def build(self, labels: Labels) -> "Objective":
+        return _KINDS[labels.kind](labels, self)
+
+
+class Objective(nn.Module, ABC):
+    """`metrics` maps each name to a function of the encoded targets and the outputs.
+
+    The first is the default for choosing a checkpoint.
+    """
+
+    metrics: dict[str, Metric]
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__()
+        self.labels = labels
+
+    @staticmethod
+    @abstractmethod
+    def measure(training: Array) -> Labels: ...
+
+    @abstractmethod
+    def encode(self, labels: Array) -> Array: ...
+
+    @abstractmethod
+    def loss(self, out: Tensor, target: Tensor) -> Tensor: ...
+
+
+class Classification(Objective):
+    """Two classes share one logit. A class that training never met is -1, and always an error."""
+
+    weight: Tensor | None
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__(labels, options)
+        shares = torch.tensor(labels.shares)
+        self.register_buffer("weight", 1 / (len(shares) * shares) if options.balance else None)
+        self.metrics = {
+            "accuracy": lambda truth, out: float(np.mean(truth == _choice(out))),
+            "f1_macro": lambda truth, out: metrics.f1_macro(truth, _choice(out)),
+        }
+        if labels.outputs == 1:
+            ranking: dict[str, Metric] = {
+                "auroc": lambda truth, out: metrics.auroc(truth == 1, out[:, 0]),
+                "ap": lambda truth, out: metrics.average_precision(truth == 1, out[:, 0]),
+            }
+            self.metrics = (
+                ranking | self.metrics if min(labels.shares) < _RARE else self.metrics | ranking
+            )
+
+    @staticmethod
+    def measure(training: Array) -> Labels:
+        if training.ndim > 1:
+            raise UserError(
+                f"objective=classification takes one label per example, not {training.shape[1]}. "
+                "Use objective=multilabel or regression."
+            )
+        classes, counts = np.unique(training, return_counts=True)
+        if classes.dtype.kind == "f":
+            if (classes % 1).any() and len(classes) > _FEW_VALUES:
+                raise UserError("The labels are amounts, not classes. Use objective=regression.")
+            classes = classes if (classes % 1).any() else classes.astype(np.int64)
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise UserError(
+                f"The training labels have {len(classes):,} distinct values; classification takes "
+                f"2 to {MAX_CLASSES:,}. Check the label and the split."
+            )
+        outputs = 1 if len(classes) == 2 else len(classes)
+        shares = tuple((counts / counts.sum()).tolist())
+        return Labels("classification", outputs, tuple(classes.tolist()), shares=shares)
+
+    def encode(self, labels: Array) -> Array:
+        classes = np.array(self.labels.classes)
+        index = classes.searchsorted(labels).clip(max=len(classes) - 1)
+        return np.where(classes[index] == labels, index, -1)
+
+    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+        logits = F.pad(out, (1, 0)) if out.shape[1] == 1 else out
+        return F.cross_entropy(logits, target, self.weight, ignore_index=-1)
+
+
+def _choice(out: Array) -> Array:
+    chosen: Array = (out[:, 0] > 0).astype(np.int64) if out.shape[1] == 1 else out.argmax(axis=1)
+    return chosen
+
+
+class Regression(Objective):
+    """Squared error on standardised targets. Metrics are in the labels' units."""
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__(labels, options)
+        scale = np.array(labels.scale)
+        self.metrics = {
+            "rmse": _per_column(lambda truth, out: np.sqrt(np.square(truth - out).mean()), scale),
+            "mae": _per_column(lambda truth, out: np.abs(truth - out).mean(), scale),
+            "r2": _per_column(metrics.r2),
+        }
+
+    @staticmethod
+    def measure(training: Array) -> Labels:
+        known = [column[~np.isnan(column)] for column in _as_columns(training).T]
+        mean = tuple(float(column.mean()) if len(column) else 0.0 for column in known)
+        scale = tuple(float(column.std() or 1) if len(column) else 1.0 for column in known)
+        return Labels("regression", len(known), mean=mean, scale=scale)
+
+    def encode(self, labels: Array) -> Array:
+        scaled: Array = (_as_columns(labels) - self.labels.mean) / self.labels.scale
+        return scaled.astype(np.float32)
+
+    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+        return _mean_of_known((out - target.nan_to_num()).square(), target)
+
+
+class Multilabel(Objective):
+    """One yes-or-no question per column. Metrics are means over the columns that define them."""
+
+    weight: Tensor | None
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__(labels, options)
+        shares = torch.tensor(labels.shares)
+        weight = torch.where((shares > 0) & (shares < 1), (1 - shares) / shares, 1)
+        self.register_buffer("weight", weight if options.balance else None)
+        self.metrics = {
+            "auroc": _per_column(lambda truth, out: metrics.auroc(truth == 1, out)),
+            "ap": _per_column(lambda truth, out: metrics.average_precision(truth == 1, out)),
+            "f1_macro": _per_column(_f1),
+            "accuracy": _per_column(lambda truth, out: np.mean((truth == 1) == (out > 0))),
+        }
+
+    @staticmethod
+    def measure(training: Array) -> Labels:
+        tags = _as_columns(training)
+        if not _is_binary(tags):
+            raise UserError(
+                "objective=multilabel needs labels of 0 and 1. Use classification or regression."
+            )
+        shares = (tags == 1).sum(axis=0) / np.maximum((tags == tags).sum(axis=0), 1)  # noqa: PLR0124
+        return Labels("multilabel", tags.shape[1], shares=tuple(shares.tolist()))
+
+    def encode(self, labels: Array) -> Array:
+        return _as_columns(labels).astype(np.float32)
+
+    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+        losses = F.binary_cross_entropy_with_logits(
+            out, target.nan_to_num(), pos_weight=self.weight, reduction="none"
+        )
+        return _mean_of_known(losses, target)
+
+
+def _f1(truth: Array, out: Array) -> float:
+    mentions = truth.sum() + (out > 0).sum()
+    return float(2 * truth[out > 0].sum() / mentions) if mentions else np.nan
+
+
+class Ranking(Objective):
+    """Links against negatives."""
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__(labels, options)
+        named: dict[str, Metric] = {
+            "auroc": metrics.auroc,
+            "ap": metrics.average_precision,
+            "mrr": metrics.mrr,
+        }
+        named |= {f"hits@{k}": partial(metrics.hits, k=k) for k in options.hits}
+        self.metrics = {name: partial(_rank, metric) for name, metric in named.items()}
+
+    @staticmethod
+    def measure(training: Array) -> Labels:
+        return Labels("ranking", 1)
+
+    def encode(self, labels: Array) -> Array:
+        return labels
+
+    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(out.squeeze(1), target)
+
+
+def _rank(metric: Metric, truth: Array, out: Array) -> float:
+    return metric(truth == 1, out[:, 0])
+
+
+_KINDS: dict[LabelKind, type[Objective]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "multilabel": Multilabel,
+    "ranking": Ranking,
+}
+
+
+def _guess(training: Array, whole_classes: bool) -> LabelKind:
+    if training.dtype.kind == "U":
+        return "classification"
+    if training.ndim > 1:
+        return "multilabel" if _is_binary(training) else "regression"
+    values = np.unique(training)
+    if len(values) <= 2:
+        return "classification"
+    if (values % 1).any() or (not whole_classes and len(values) > _FEW_VALUES):
+        return "regression"
+    if whole_classes and len(values) <= max(_FEW_VALUES, len(training) // 10):
+        return "classification"
+    raise UserError(
+        f"The labels are {len(values):,} distinct whole numbers from {values[0]:g} to {values[-1]:g}, "
+        "which may be classes or amounts. Set objective=classification or objective=regression."
+    )
+
+
+def _as_columns(labels: Array) -> Array:
+    return labels if labels.ndim > 1 else labels[:, None]
+
+
+def _is_binary(labels: Array) -> bool:
+    return bool(((labels == 0) | (labels == 1) | np.isnan(labels)).all())
+
+
+def _mean_of_known(losses: Tensor, target: Tensor) -> Tensor:
+    known = ~target.isnan()
+    return (losses * known).sum() / known.sum().clamp(min=1)
+
+
+def _per_column(metric: Metric, units: Array | float = 1) -> Metric:
+    def mean(truth: Array, out: Array) -> float:
+        known = ~np.isnan(truth.T)
+        columns = zip(truth.T.astype(np.float64), out.T, known, strict=True)
+        values = units * np.array(
+            [metric(t[k], o[k]) if k.any() else np.nan for t, o, k in columns]
+        )
+        return np.nan if np.isnan(values).all() else float(np.nanmean(values))
+
+    return mean
