@@ -21,7 +21,15 @@ def _train(arguments: list[str]) -> None:
     train(composed)
 
 
-COMMANDS: dict[str, Callable[[list[str]], None]] = {"train": _train}
+def _inspect(arguments: list[str]) -> None:
+    """Describe a dataset, and recommend a chain of augmentations."""
+    composed = config.compose(arguments)
+    from gnnpipe.runs.inspect import inspect
+
+    inspect(composed)
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {"train": _train, "inspect": _inspect}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -62,9 +62,15 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
     """`train.yaml` with the overrides applied, every name checked and every folder filled in."""
     overrides = parse(arguments)
     choices = _choices(overrides)
-    composed = _hydra([f"{key}={value}" for key, value in choices.items()])
+    chain = choices.pop("augment", None)
+    composed = _hydra([f"{key}={names[0]}" for key, names in choices.items()])
     chosen = dict(composed.hydra.runtime.choices)
     config = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    if chain is not None:
+        # Hydra would move a step that an experiment also has to the front.
+        steps = {name: config.augment.get(name) or _step(name) for name in chain}
+        config.augment = {}
+        OmegaConf.update(config, "augment", steps, force_add=True)
     try:
         for override in overrides:
             if override.key_or_group not in groups():
@@ -85,35 +91,40 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
     return {"names": {group: chosen[group] for group in _NAMED}, **plain}
 
 
-def _choices(overrides: Iterable[Override]) -> dict[str, str]:
-    choices: dict[str, str] = {}
-    for override in overrides:
-        key = override.key_or_group
+def _choices(overrides: list[Override]) -> dict[str, list[str]]:
+    choices: dict[str, list[str]] = {}
+    keys = [override.key_or_group for override in overrides]
+    for key, override in zip(keys, overrides, strict=True):
         if override.is_sweep_override():
             raise UserError(
-                f"'{override.input_line}' lists several values. Add -m to run each, or use [a,b] for a list."
+                f"'{override.input_line}' lists several values. For a list, write [a,b]."
             )
-        if key in groups():
-            value = override.value()
-            names = value if isinstance(value, list) else [] if value is None else [value]
-            for name in names:
-                if name not in groups()[key]:
-                    raise unknown(key, name, groups()[key])
-            # Hydra would drop a repeat, or a second list, without a word.
-            if key == "augment" and (
-                key in choices or override.is_add() or len(set(names)) < len(names)
-            ):
-                raise UserError(
-                    "Give the whole chain once, each step in it once: augment=[first,second]."
-                )
-            if key != "augment" and len(names) != 1:
-                raise UserError(f"{key} takes one of: {', '.join(groups()[key])}.")
-            choices[key] = f"[{','.join(names)}]" if key == "augment" else names[0]
-    for group in (o.key_or_group.removesuffix("._target_") for o in overrides):
+        if key not in groups():
+            continue
+        value: Any = override.value()
+        names = value if isinstance(value, list) else [] if value is None else [value]
+        for name in names:
+            if name not in groups()[key] and f"augment.{name}._target_" not in keys:
+                raise unknown(key, name, groups()[key])
+        # Hydra would drop a repeat, or a second list, without a word.
+        if key == "augment" and (
+            key in choices or override.is_add() or len(set(names)) < len(names)
+        ):
+            raise UserError(
+                "Give the whole chain once, each step in it once: augment=[first,second]."
+            )
+        if key != "augment" and len(names) != 1:
+            raise UserError(f"{key} takes one of: {', '.join(groups()[key])}.")
+        choices[key] = names
+    for group in (key.removesuffix("._target_") for key in keys):
         # The default option's own keys would not fit another class.
         if "custom" in groups().get(group, ()):
-            choices.setdefault(group, "custom")
+            choices.setdefault(group, ["custom"])
     return choices
+
+
+def _step(name: str) -> Config:
+    return option("augment", name)[name] if name in groups()["augment"] else {"_target_": "???"}
 
 
 def _hydra(choices: list[str]) -> DictConfig:

@@ -109,6 +109,20 @@ class Graph:
             vars(graph)["neighbors"] = self.neighbors
         return graph
 
+    def with_edge_columns(self, columns: Array) -> Graph:
+        before = [] if self.edge_x is None else [self.edge_x]
+        return replace(self, edge_x=np.hstack([*before, columns], dtype=np.float32))
+
+    def both_ways(self) -> Graph:
+        """A directed graph that carries the same messages."""
+        if self.directed:
+            return self
+        ptr, source, edge = self.neighbors
+        target = np.arange(self.num_nodes, dtype=np.int32).repeat(np.diff(ptr))
+        return replace(
+            self.keep_edges(edge), edges=np.stack([source, target], axis=1), directed=True
+        )
+
     def keep_edges(self, keep: Array) -> Graph:
         """Only the edges that the mask or the ids in `keep` select."""
         weight, edge_x = rows(self.weight, keep), rows(self.edge_x, keep)
@@ -196,6 +210,14 @@ def first_entry(ptr: Array, source: Array, u: int, v: int) -> int:
         low += half * (source[low + half - 1] < u)
         size -= half
     return int(low) if size and source[low] == u else -1
+
+
+@kernel
+def first_entries(ptr: Array, source: Array, pairs: Array) -> Array:
+    entries = np.empty(len(pairs), np.int64)
+    for k in range(len(pairs)):
+        entries[k] = first_entry(ptr, source, pairs[k, 0], pairs[k, 1])
+    return entries
 
 
 @kernel

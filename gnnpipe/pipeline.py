@@ -13,12 +13,12 @@ import torch
 from torch.optim import SGD, Adam, AdamW
 from torch_geometric.data import Dataset as PyGDataset
 
-from gnnpipe.augment.auto import explicit_steps
-from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.advice import Advice
+from gnnpipe.augment.chain import Chain, rank
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.batch import Needs
 from gnnpipe.cache import Cache
-from gnnpipe.config import Config, bind, locate
+from gnnpipe.config import Config, bind, locate, option
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
@@ -61,6 +61,7 @@ class Prepared:
     views: Views
     chain: Chain
     augment: Config
+    advice: list[Advice]
     objective: Objective
     schema: Schema
 
@@ -83,6 +84,7 @@ class Pipeline:
         self.stack: Stack = bind(shared, "encoder", Stack)()
         self.conv = bind({k: v for k, v in config["encoder"].items() if k not in shared}, "encoder")
         self.head = bind(config["head"], "head")
+        self.typed_chain = self.chain({k: v for k, v in config["augment"].items() if k != "auto"})
 
     def load(self, source: Any = None) -> Dataset:
         """The config's dataset, or `source` if given: PyG data, or a `Dataset`."""
@@ -99,14 +101,24 @@ class Pipeline:
     def split(self, dataset: Dataset) -> list[Fold]:
         return self.task.folds(dataset, self.setting)
 
-    def prepare(self, dataset: Dataset, fold: Fold) -> Prepared:
+    def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective]:
         views = self.task.views(dataset, fold)
-
         labels = self.task.examples(dataset, fold.examples.train).labels
         objective = self.objective.fit(labels, dataset.whole_classes, self.task.level == "link")
-        views = {stage: [_encoded(view, objective) for view in views[stage]] for stage in views}
+        return {
+            stage: [_encoded(view, objective) for view in views[stage]] for stage in views
+        }, objective
 
-        augment = explicit_steps(self.config["augment"], views, fold, self.stack.layers)
+    def advise(self, views: Views, fold: Fold) -> list[Advice]:
+        section = self.config["augment"].get("auto") or option("augment", "auto")["auto"]
+        return bind(section, "augment.auto")().advise(
+            views, fold, self.stack.hidden, self.stack.layers
+        )
+
+    def prepare(self, dataset: Dataset, fold: Fold) -> Prepared:
+        views, objective = self.hide(dataset, fold)
+        advice = self.advise(views, fold) if "auto" in self.config["augment"] else []
+        augment = self._with_advice(advice)
         chain = self.chain(augment)
         chain.check_fit(views, fold)
         if chain.reads_edges:
@@ -116,14 +128,34 @@ class Pipeline:
         views = {stage: [chain.apply(view) for view in views[stage]] for stage in views}
 
         schema = _measure(chain, views["train"][-1], objective)
-        return Prepared(fold, views, chain, augment, objective, schema)
+        return Prepared(fold, views, chain, augment, advice, objective, schema)
 
     def chain(self, augment: Config) -> Chain:
-        built = {
-            name: bind(step, f"augment.{name}", cache=self.cache)()
-            for name, step in augment.items()
-        }
-        return Chain({name: as_augment(step) for name, step in built.items()})
+        return Chain({name: self._step(name, section) for name, section in augment.items()})
+
+    def _step(self, name: str, section: Config) -> Any:
+        try:
+            return as_augment(bind(section, f"augment.{name}", cache=self.cache)())
+        except TypeError as error:
+            raise UserError(
+                f"augment.{name}: {error}. Give it as +augment.{name}.NAME=VALUE."
+            ) from error
+
+    def _with_advice(self, advice: list[Advice]) -> Config:
+        """The typed steps, with the advised ones in the place of `auto` as far as the order allows."""
+        typed = self.config["augment"]
+        steps: Config = {}
+        for name, section in typed.items():
+            if name != "auto":
+                steps[name] = section
+                continue
+            for item in advice:
+                section = option("augment", item.step)[item.step] | item.settings
+                section.pop("fits", None)
+                taken = self.typed_chain.sampler and rank(self._step(item.step, section)) == 2
+                if item.step not in typed and not taken:
+                    steps[item.step] = section
+        return dict(sorted(steps.items(), key=lambda step: rank(self._step(*step))))
 
     def model(self, schema: Schema) -> Model:
         return Model(self.conv, self.stack, self.head, schema).to(self.device)

@@ -1,1 +1,3 @@
-auto: {}
+auto:
+  _target_: gnnpipe.augment.advice.Advisor
+  memory_gb: 4

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Arrays
 from gnnpipe.tasks.view import Step, View
@@ -35,11 +36,13 @@ class StepAugment:
 
     Attributes:
         share: The largest share of the training examples that one step may supervise.
+        reads_labels: Whether it needs training labels in every stage's graph.
         samples: Whether it is a sampler, of which a chain has one at most, at its end.
         batch_size: Used when `trainer.batch_size` is not set.
     """
 
-    share = 1.0
+    share: float = 1.0
+    reads_labels = False
     samples = False
     batch_size: int | None = None
 
@@ -52,3 +55,10 @@ class StepAugment:
 
     def amend(self, step: Step, state: Arrays) -> Step:
         return step
+
+
+def over_budget(name: str, steps: float, budget: float, fix: str = "leave it out") -> UserError:
+    return UserError(
+        f"{name} would take about {steps:.1e} steps on this graph, and its budget is {budget:.1e}. "
+        f"Either {fix}, or raise augment.{name}.budget."
+    )

@@ -30,9 +30,12 @@ class Chain:
     def reads_edges(self) -> bool:
         return any(step.reads_edges for step in self.once.values())
 
-    @property
-    def share(self) -> float:
-        return min((step.share for step in self.each_step.values()), default=1.0)
+    def share(self, view: View) -> float:
+        """The largest share of a view's examples that one step may supervise."""
+        shares = [
+            s.share for s in self.each_step.values() if view.knows_examples or not s.reads_labels
+        ]
+        return min([view.hide_share or 1, *shares])
 
     def check_fit(self, views: Views, fold: Fold) -> None:
         """Refuse a table of the training graph's nodes where it would not describe what is scored."""
@@ -41,6 +44,12 @@ class Chain:
                 raise UserError(
                     f"augment={name} is a table fitted to the training graph's nodes, and {reason}. "
                     "Use local features, such as degree, cycles or random_walk."
+                )
+        for name, per_step in self.each_step.items():
+            if per_step.reads_labels and fold.nodes is not None and not fold.attach:
+                raise UserError(
+                    f"augment={name} needs training labels in the graph that is scored, and this "
+                    "split has none there. Use split=transductive, or split.attach=true."
                 )
 
     def fit(self, view: View) -> None:
@@ -81,17 +90,19 @@ def misfit(views: Views, fold: Fold, reads_edges: bool) -> str | None:
     return None
 
 
+def rank(step: object) -> int:
+    """Steps that are computed once come first, then those of each training step, then a sampler."""
+    return 1 + step.samples if isinstance(step, StepAugment) else 0
+
+
 def _check_order(steps: dict[str, Augment | StepAugment]) -> None:
-    def rank(name: str) -> int:
-        step = steps[name]
+    for name, step in steps.items():
         if not isinstance(step, Augment | StepAugment):
             raise UserError(f"augment.{name} must be an Augment, a StepAugment or a PyG transform.")
-        return 0 if isinstance(step, Augment) else 1 + step.samples
-
-    samplers = [name for name in steps if rank(name) == 2]
+    samplers = [name for name in steps if rank(steps[name]) == 2]
     if len(samplers) > 1:
         raise UserError(f"A chain takes one sampler, not {' and '.join(samplers)}.")
-    if (valid := sorted(steps, key=rank)) != list(steps):
+    if (valid := sorted(steps, key=lambda name: rank(steps[name]))) != list(steps):
         raise UserError(
             "Steps that are computed once go before those that change with every training step, "
             f"and sampling goes last. Use augment=[{','.join(valid)}]."

@@ -47,6 +47,9 @@ def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:
     detail = f", {len(labels.classes):,} classes" if labels.classes else ""
     say(f"Objective: {labels.kind}{detail}")
     say(f"Augment: [{','.join(prepared.augment)}]")
+    for advice in prepared.advice:
+        if advice.step in prepared.augment:
+            say(f"  {advice.step}: {advice.reason}")
 
 
 def _describe(views: list[View]) -> str:

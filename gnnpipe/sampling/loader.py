@@ -65,7 +65,7 @@ class Loader:
         return iter([np.arange(len(view.examples))])
 
     def _training_groups(self, view: View, rng: np.random.Generator) -> Iterator[Array]:
-        count, share = len(view.examples), min(view.hide_share or 1, self.chain.share)
+        count, share = len(view.examples), self.chain.share(view)
         if self.batch_size and view.graph.num_graphs == 1:
             order, size = (
                 rng.permutation(count),

@@ -1,6 +1,6 @@
 """Predict a label for each node."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,8 +28,6 @@ class NodeTask(Task):
         graph = dataset.graph
         if not fold.timed or dataset.time is None:
             return graph
-        _, _, edge = graph.neighbors
-        target = np.arange(graph.num_nodes, dtype=np.int32).repeat(np.diff(graph.neighbors.ptr))
-        pairs = np.stack([graph.neighbors.source, target], axis=1)
-        onward = dataset.time[pairs[:, 0]] <= dataset.time[target]
-        return replace(graph.keep_edges(edge[onward]), edges=pairs[onward], directed=True)
+        graph = graph.both_ways()
+        sent, received = dataset.time[graph.edges].T
+        return graph.keep_edges(sent <= received)

@@ -71,6 +71,11 @@ class View:
         first = self.examples.anchors[:, 0]
         return first if self.level == "graph" else self.graph.graph_of[first]
 
+    @cached_property
+    def knows_examples(self) -> bool:
+        """Whether `known` holds the examples themselves. That of a time window does not."""
+        return bool(np.isin(self.examples.ids[:1], self.known.ids).any())
+
     def among(self, nodes: Array) -> View:
         """The view of the sorted `nodes` alone, with their graphs' virtual nodes."""
         graph, new_id = self.graph.subgraph(nodes)

@@ -1,0 +1,3 @@
+drop_edge:
+  _target_: gnnpipe.augment.structure.DropEdge
+  rate: 0.2

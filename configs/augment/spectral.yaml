@@ -1,0 +1,4 @@
+spectral:
+  _target_: gnnpipe.augment.features.Spectral
+  fits: [node, edge, link]
+  dimensions: 32

@@ -1,0 +1,2 @@
+virtual_node:
+  _target_: gnnpipe.augment.structure.VirtualNode

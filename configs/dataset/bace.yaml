@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.molecule_net
+fits: [graph]
+name: bace

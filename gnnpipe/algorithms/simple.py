@@ -1,0 +1,54 @@
+"""A graph in the plain forms that algorithms want."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnnpipe.graph import Graph, offsets
+from gnnpipe.hints import Array
+
+
+def incoming(graph: Graph) -> sp.csr_array:
+    """Entry (v, u) is the total weight of the edges from u to v."""
+    ptr, source, edge = graph.neighbors
+    shape = graph.num_nodes, graph.num_nodes
+    matrix = sp.csr_array((graph.weights[edge].astype(np.float64), source, ptr), shape, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
+
+
+class Simple(NamedTuple):
+    """With no directions, weights, loops or repeats. Each row is sorted."""
+
+    ptr: Array
+    col: Array
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Simple":
+        ptr, col, _ = graph.undirected.neighbors
+        row = cls(ptr, col).row
+        keep = row != col
+        keep[1:] &= (row[1:] != row[:-1]) | (col[1:] != col[:-1])
+        return cls(offsets(keep)[ptr].astype(np.int32), col[keep])
+
+    @property
+    def degree(self) -> Array:
+        return np.diff(self.ptr).astype(np.int64)
+
+    @property
+    def row(self) -> Array:
+        return np.arange(len(self.ptr) - 1, dtype=np.int32).repeat(self.degree)
+
+    def by_degree(self) -> tuple["Simple", Array]:
+        """Renumbered with the hubs first, which bounds the work of counting; and each node's new id."""
+        order = (-self.degree).argsort(kind="stable")
+        rank = np.empty(len(order), np.int32)
+        rank[order] = np.arange(len(order))
+        matrix = sp.csr_array(
+            (np.ones(len(self.col), bool), rank[self.col], self.ptr), (len(rank),) * 2
+        )
+        # The matrix is symmetric, and transposing sorts the rows in linear time.
+        ranked = matrix[order].tocsc()
+        return Simple(ranked.indptr.astype(np.int32), ranked.indices.astype(np.int32)), rank

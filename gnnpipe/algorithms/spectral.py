@@ -1,0 +1,67 @@
+"""The smoothest eigenvectors of the normalised Laplacian."""
+
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+from gnnpipe.algorithms.simple import incoming
+from gnnpipe.console import in_chunks, say
+from gnnpipe.graph import Graph
+from gnnpipe.hints import Array
+
+_DENSE_UP_TO = 400
+
+
+def eigenvectors(graph: Graph, count: int) -> Array:
+    """Per graph, those of the `count` smallest eigenvalues above zero, padded with zeros.
+
+    Each component has an eigenvalue of zero, whose vector only says "this component".
+    The entry of largest size is made positive.
+    """
+    matrix = incoming(graph.undirected)
+    root = np.sqrt(matrix.sum(axis=1))
+    linked = np.flatnonzero(root)
+    scale = sp.diags_array(1 / root[linked])
+    matrix = sp.csr_array(scale @ matrix[linked][:, linked] @ scale)
+    _, component = connected_components(matrix, directed=False)
+    trivial = root[linked] / np.sqrt(np.bincount(component, root[linked] ** 2))[component]
+
+    out = np.zeros((graph.num_nodes, count), np.float32)
+    spans = [
+        slice(*span) for span in pairwise(linked.searchsorted(graph.node_ptr)) if span[0] < span[1]
+    ]
+    for chunk in in_chunks("Finding eigenvectors", len(spans)):
+        for span in spans[chunk]:
+            part = np.unique(component[span], return_inverse=True)[1]
+            vectors = _smoothest(matrix[span, span], trivial[span], part, count)
+            peaks = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)
+            out[linked[span], : vectors.shape[1]] = vectors * np.sign(peaks)
+    return out
+
+
+def _smoothest(matrix: sp.csr_array, trivial: Array, component: Array, count: int) -> Array:
+    """The top of D^-1/2 A D^-1/2, once the trivial vectors are moved from 1 to below -1."""
+    size = len(trivial)
+    count = min(count, size - component.max() - 1)
+    if size <= max(_DENSE_UP_TO, 3 * count) or count == 0:
+        moved = np.outer(trivial, trivial) * (component[:, None] == component) if count else 0
+        return (
+            np.linalg.eigh(matrix.toarray() - 3 * moved)[1][:, : -count - 1 : -1]
+            if count
+            else np.zeros((size, 0))
+        )
+
+    def times(x: Array) -> Array:
+        return matrix @ x - 3 * trivial * np.bincount(component, trivial * x)[component]
+
+    start = np.random.default_rng(0).standard_normal(size)
+    operator = LinearOperator(matrix.shape, times, dtype=np.float64)
+    try:
+        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-3, maxiter=200)
+    except ArpackNoConvergence as partial:
+        values, vectors = partial.eigenvalues, partial.eigenvectors
+        say(f"spectral: only {len(values)} of {count} eigenvectors converged; the rest are zero.")
+    return vectors[:, (-values).argsort()]

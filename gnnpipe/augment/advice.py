@@ -1,0 +1,84 @@
+"""Which steps a graph calls for, and why. It reads the training graph alone."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gnnpipe.algorithms import cycles
+from gnnpipe.algorithms.simple import Simple
+from gnnpipe.augment.chain import misfit
+from gnnpipe.graph import Graph
+from gnnpipe.hints import Positive
+from gnnpipe.splits.split import Fold
+from gnnpipe.tasks.task import Views
+
+_SMALL_EDGES = 1_000_000
+_SPARSE_DEGREE, _DENSE_DEGREE = 2.0, 200
+_QUICK_STEPS = 3e8
+
+
+@dataclass(frozen=True)
+class Advice:
+    step: str
+    reason: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def training_bytes(graph: Graph, hidden: int, layers: int) -> int:
+    """About what full-batch training holds at its peak, beside the data."""
+    entries = graph.num_edges * (1 if graph.directed else 2)
+    features = graph.x.size  # of a sparse matrix, the stored values
+    return 4 * (features + graph.num_nodes * hidden * (2 * layers + 2) + 8 * entries)
+
+
+@dataclass(frozen=True)
+class Advisor:
+    """`memory_gb` is a setting, not a measurement, so that every machine trains the same model."""
+
+    memory_gb: Positive
+
+    def advise(self, views: Views, fold: Fold, hidden: int, layers: int) -> list[Advice]:
+        view = views["train"][-1]
+        graph, single = view.graph, view.graph.num_graphs == 1
+        degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_nodes
+        small, bare = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
+        gigabytes = training_bytes(graph, hidden, layers) / 1e9
+
+        advice = _features(views, fold, small) if bare else []
+        if degree < _SPARSE_DEGREE and (bare or not small) and view.level != "link":
+            reason = f"too sparse: {degree:.1f} neighbours a node"
+            wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
+            advice.append(wider if single else Advice("virtual_node", reason))
+        if bare and view.level in ("node", "edge") and _labels_carry_over(fold):
+            advice.append(Advice("known_labels", "no features: the labels nearby say the most"))
+        if single and view.level != "graph":
+            sampling = {"batch_size": 1024}
+            if gigabytes > self.memory_gb:
+                reason = f"too large: a full batch needs about {gigabytes:.1f} GB"
+                advice.append(Advice("neighbor_sampling", reason, sampling))
+            elif degree > _DENSE_DEGREE and not small:
+                advice.append(
+                    Advice("neighbor_sampling", f"too dense: {degree:.0f} neighbours a node")
+                )
+        return advice
+
+
+def _labels_carry_over(fold: Fold) -> bool:
+    return fold.nodes is None or fold.attach
+
+
+def _features(views: Views, fold: Fold, small: bool) -> list[Advice]:
+    view = views["train"][-1]
+    one_graph = view.graph.num_graphs == 1
+    if view.level == "link" and one_graph and not misfit(views, fold, reads_edges=False):
+        return [Advice("node_id", "no features: each node learns an embedding")]
+    advice = [Advice("degree", "no features: the number of neighbours")]
+    if (
+        not one_graph
+        and cycles.estimate_steps(Simple.of(view.graph).by_degree()[0], 6) < _QUICK_STEPS
+    ):
+        return [*advice, Advice("cycles", "no features: rings, which message passing cannot count")]
+    if small:
+        advice.append(Advice("clustering", "no features: how closely knit the neighbours are"))
+    if view.level == "node" and one_graph and small and not misfit(views, fold, reads_edges=True):
+        advice.append(Advice("spectral", "no features: the node's place in the graph"))
+    return advice

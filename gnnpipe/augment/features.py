@@ -1,0 +1,244 @@
+"""Node features computed from the edges. Results are cached, and scaled as in the training graph."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from gnnpipe.algorithms import centrality, cycles, graphlets, spectral, walks
+from gnnpipe.algorithms.simple import Simple
+from gnnpipe.augment.base import Augment, over_budget
+from gnnpipe.cache import Cache
+from gnnpipe.console import say
+from gnnpipe.graph import Graph, first_entries, join_columns
+from gnnpipe.hints import Array, Arrays, Count, Positive, Share
+
+_SAMPLED_WALKS = 200
+
+
+@dataclass
+class Structural(Augment):
+    """Appends standardised columns to the node features and, if it has any, to the edge features."""
+
+    cache: Cache
+    _latest: dict[Graph, Arrays] = field(default_factory=dict, init=False)
+
+    @abstractmethod
+    def compute(self, graph: Graph) -> Arrays:
+        """[nodes, columns] under "nodes", and optionally [edges, columns] under "edges"."""
+
+    def fit(self, graph: Graph) -> Arrays:
+        state = {}
+        for level, columns in self._columns(graph).items():
+            real = columns[graph.is_real] if level == "nodes" else columns
+            mean, spread = (
+                f(real, axis=0, dtype=float) if len(real) else real.sum(0)
+                for f in (np.mean, np.std)
+            )
+            state[level] = np.stack([mean, np.where(spread > 1e-6, spread, 1)]).astype(np.float32)
+        return state
+
+    def apply(self, graph: Graph, state: Arrays) -> Graph:
+        scaled = {
+            level: (raw - state[level][0]) / state[level][1]
+            for level, raw in self._columns(graph).items()
+        }
+        self._latest = {}
+        graph = graph.with_x(join_columns(graph.x, scaled["nodes"]))
+        return graph.with_edge_columns(scaled["edges"]) if "edges" in scaled else graph
+
+    def _columns(self, graph: Graph) -> Arrays:
+        if graph not in self._latest:
+            settings = [(f.name, getattr(self, f.name)) for f in fields(self)[2:]]
+            key = (type(self), settings, graph.node_ptr, graph.edges, graph.directed, graph.weight)
+            columns = self.cache.arrays(
+                key, lambda: {k: v.astype(np.float32) for k, v in self.compute(graph).items()}
+            )
+            self._latest = {graph: columns}
+        return self._latest[graph]
+
+
+@dataclass
+class Degree(Structural):
+    """log(1 + degree), in and out if directed, and the same of the summed weights if there are any.
+
+    With `one_hot`, a column for each degree below `max_degree` and one for all others.
+    """
+
+    one_hot: bool
+    max_degree: Count
+
+    def compute(self, graph: Graph) -> Arrays:
+        ends = graph.edges.T[::-1] if graph.directed else [graph.edges.ravel()]
+        weights = (
+            [None]
+            if graph.weight is None or self.one_hot
+            else [None, graph.weight.repeat(2 // len(ends))]
+        )
+        counts = [np.bincount(end, weight, graph.num_nodes) for weight in weights for end in ends]
+        if not self.one_hot:
+            return {"nodes": np.log1p(np.stack(counts, axis=1))}
+        buckets = np.arange(self.max_degree + 1)
+        return {
+            "nodes": np.hstack([c.clip(max=self.max_degree)[:, None] == buckets for c in counts])
+        }
+
+    def fit(self, graph: Graph) -> Arrays:
+        if self.one_hot:
+            return {"nodes": np.array([[0], [1]], np.float32)}
+        return super().fit(graph)
+
+    def _columns(self, graph: Graph) -> Arrays:
+        # Counting takes less time than finding the cache's key.
+        return self.compute(graph)
+
+
+@dataclass
+class Clustering(Structural):
+    """The share of a node's pairs of neighbours that are linked."""
+
+    budget: Positive
+
+    def compute(self, graph: Graph) -> Arrays:
+        simple, rank = Simple.of(graph).by_degree()
+        if (steps := graphlets.estimate_steps(simple, cliques=False)) > self.budget:
+            raise over_budget("clustering", steps, self.budget)
+        triangles, _ = graphlets.triangles(graphlets.upward(simple))
+        return {
+            "nodes": (2 * triangles / (simple.degree * (simple.degree - 1)).clip(min=1))[rank, None]
+        }
+
+
+@dataclass
+class Graphlets(Structural):
+    """log(1 + count) of each of the 15 orbits of graphlets on up to 4 nodes."""
+
+    budget: Positive
+
+    def compute(self, graph: Graph) -> Arrays:
+        simple, rank = Simple.of(graph).by_degree()
+        if (steps := graphlets.estimate_steps(simple, cliques=True)) > self.budget:
+            raise over_budget("graphlets", steps, self.budget, "use clustering")
+        return {"nodes": np.log1p(graphlets.orbits(simple).clip(min=0))[rank]}
+
+
+@dataclass
+class Cycles(Structural):
+    """log(1 + count) of the simple cycles of each length from 3 through each node, and edge."""
+
+    max_length: Annotated[int, Ge(3), Le(32)]
+    edges: bool
+    budget: Positive
+
+    def compute(self, graph: Graph) -> Arrays:
+        simple, rank = Simple.of(graph).by_degree()
+        if (steps := cycles.estimate_steps(simple, self.max_length)) > self.budget:
+            fitting = 2
+            while cycles.estimate_steps(simple, fitting + 1) <= self.budget:
+                fitting += 1
+            fix = f"set augment.cycles.max_length={fitting}" if fitting > 2 else "use degree"
+            raise over_budget("cycles", steps, self.budget, fix)
+        per_node, per_entry = cycles.count_cycles(simple, self.max_length, self.edges)
+        if not self.edges:
+            return {"nodes": np.log1p(per_node[rank])}
+        # A loop has no entry, and so reads the row of zeros at -1.
+        per_entry, pairs = np.vstack([per_entry, np.zeros(self.max_length - 2)]), rank[graph.edges]
+        per_edge = sum(per_entry[first_entries(*simple, p)] for p in (pairs, pairs[:, ::-1].copy()))
+        return {"nodes": np.log1p(per_node[rank]), "edges": np.log1p(per_edge)}
+
+
+@dataclass
+class PageRank(Structural):
+    """log of PageRank times the graph's size."""
+
+    damping: Share
+
+    def compute(self, graph: Graph) -> Arrays:
+        return {"nodes": np.log(centrality.pagerank(graph, self.damping))[:, None]}
+
+
+@dataclass
+class Centrality(Structural):
+    """Shortest paths start from `samples` nodes in a graph whose nodes x edges pass `exact_up_to`."""
+
+    measures: tuple[Literal["eigenvector", "closeness", "betweenness", "core"], ...]
+    exact_up_to: Positive
+    samples: Count
+
+    def compute(self, graph: Graph) -> Arrays:
+        simple, found = Simple.of(graph), {}
+        if "eigenvector" in self.measures:
+            found["eigenvector"] = np.log1p(centrality.eigenvector(graph))
+        if "core" in self.measures:
+            found["core"] = np.log1p(centrality.core_numbers(simple))
+        if {"closeness", "betweenness"} & set(self.measures):
+            closeness, betweenness = centrality.closeness_and_betweenness(
+                graph, simple, self._sources(graph)
+            )
+            found |= {
+                "closeness": closeness,
+                "betweenness": np.log1p(betweenness * graph.sizes[graph.graph_of]),
+            }
+        return {
+            "nodes": np.column_stack(
+                [np.empty((graph.num_nodes, 0)), *(found[m] for m in self.measures)]
+            )
+        }
+
+    def fit(self, graph: Graph) -> Arrays:
+        if self._is_large(graph).any() and {"closeness", "betweenness"} & set(self.measures):
+            say(
+                f"centrality: closeness and betweenness are estimated from {self.samples} sampled nodes."
+            )
+        return super().fit(graph)
+
+    def _is_large(self, graph: Graph) -> Array:
+        edges = np.bincount(graph.graph_of[graph.edges[:, 0]], minlength=len(graph.sizes))
+        return (graph.sizes * edges > self.exact_up_to) & (graph.sizes > self.samples)
+
+    def _sources(self, graph: Graph) -> Array:
+        large = self._is_large(graph)
+        sampled = [
+            graph.node_ptr[g]
+            + np.random.default_rng(0).choice(graph.sizes[g], self.samples, replace=False)
+            for g in np.flatnonzero(large)
+        ]
+        return np.concatenate([graph.nodes_of(np.flatnonzero(~large)), *sampled])
+
+
+@dataclass
+class RandomWalk(Structural):
+    """The chance that a walk is back at its start after 1 to `steps` steps: exact, or from `walks`."""
+
+    steps: Count
+    walks: Count | None
+    budget: Positive
+
+    def compute(self, graph: Graph) -> Arrays:
+        if self.walks is None and (work := walks.exact_steps(graph, self.steps)) > self.budget:
+            fix = f"set augment.random_walk.walks={_SAMPLED_WALKS} to estimate it"
+            raise over_budget("random_walk", work, self.budget, fix)
+        return {"nodes": walks.return_probabilities(graph, self.steps, self.walks)}
+
+
+@dataclass
+class Spectral(Structural):
+    """Laplacian eigenvectors of the training graph, as a table that every stage reads."""
+
+    tied_to_nodes = True
+
+    dimensions: Count
+
+    def compute(self, graph: Graph) -> Arrays:
+        return {"nodes": spectral.eigenvectors(graph, self.dimensions)}
+
+    def fit(self, graph: Graph) -> Arrays:
+        bare = replace(graph, x=np.empty((graph.num_nodes, 0), np.float32))
+        table = super().apply(bare, super().fit(bare)).x
+        # A vector that lives on a few nodes would otherwise give them huge values.
+        return {"table": np.clip(table, -5, 5)}
+
+    def apply(self, graph: Graph, state: Arrays) -> Graph:
+        return graph.with_x(join_columns(graph.x, state["table"]))

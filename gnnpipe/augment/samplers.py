@@ -1,0 +1,71 @@
+"""Training on pieces of the graph. Evaluation always uses all neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import MinLen
+
+from gnnpipe.algorithms.walks import visited
+from gnnpipe.augment.base import StepAugment
+from gnnpipe.graph import Graph, distinct, ranges
+from gnnpipe.hints import Array, Arrays, Count
+from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.random import draw_seed
+from gnnpipe.splits.regions import grow_regions
+from gnnpipe.tasks.view import Step, View
+
+
+@dataclass
+class NeighborSampling(StepAugment):
+    """`fanouts[k]` neighbours at hop k from the examples. The last serves any further hops."""
+
+    samples = True
+
+    fanouts: Annotated[tuple[Count, ...], MinLen(1)]
+    batch_size: Count | None = None
+
+    def amend(self, step: Step, state: Arrays) -> Step:
+        return replace(step, fanouts=self.fanouts) if step.training else step
+
+
+@dataclass
+class SubgraphSampling(StepAugment):
+    """Each step trains on the graph among about `nodes` nodes.
+
+    They are those of walks from random examples, or of `clusters` connected regions, in which case
+    an epoch visits every node once.
+    """
+
+    samples = True
+
+    method: Literal["walk", "cluster"]
+    nodes: Count
+    walk_length: Count
+    clusters: Count
+    _regions: dict[Graph, tuple[Array, Array]] = field(default_factory=dict, init=False)
+
+    def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
+        graph, steps = view.graph, -(-view.graph.num_nodes // self.nodes)
+        if self.method == "cluster":
+            ptr, members = self._clusters(graph, steps * self.clusters)
+            for chosen in rng.permutation(len(ptr) - 1).reshape(steps, -1):
+                if len(nodes := members[ranges(ptr[chosen], ptr[chosen + 1])]):
+                    yield view.among(np.sort(nodes))
+            return
+        anchors, (ptr, source, _) = view.examples.anchors, graph.undirected.neighbors
+        count = max(1, self.nodes // (anchors.shape[1] * (self.walk_length + 1)))
+        for _ in range(steps):
+            roots = anchors[rng.integers(len(anchors), size=count)].ravel().astype(np.int32)
+            yield view.among(
+                distinct(visited(ptr, source, roots, self.walk_length, draw_seed(rng)))
+            )
+
+    def _clusters(self, graph: Graph, count: int) -> tuple[Array, Array]:
+        if graph not in self._regions:
+            sizes = np.diff(np.arange(count + 1) * graph.num_nodes // count)
+            self._regions[graph] = group_by(
+                grow_regions(graph, sizes, np.random.default_rng(0)), count
+            )
+        return self._regions[graph]

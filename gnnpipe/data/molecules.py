@@ -1,0 +1,80 @@
+"""Molecules from SMILES, through RDKit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.errors import UserError
+from gnnpipe.graph import offsets
+from gnnpipe.hints import Array
+
+# H, B, C, N, O, F, Na, Si, P, S, Cl, Se, Br, I
+_ELEMENTS = (1, 5, 6, 7, 8, 9, 11, 14, 15, 16, 17, 34, 35, 53)
+# Each property is one-hot over these values, with one more column for any other.
+_ATOM = {
+    "GetAtomicNum": _ELEMENTS,
+    "GetDegree": range(5),
+    "GetFormalCharge": (-1, 0, 1),
+    "GetTotalNumHs": range(4),
+    "GetHybridization": (2, 3, 4),
+    "GetChiralTag": (0, 1, 2),
+    "GetIsAromatic": (1,),
+    "IsInRing": (1,),
+}
+_BOND = {
+    "GetBondType": (1, 2, 3, 12),
+    "GetStereo": (0, 2, 3),
+    "GetIsConjugated": (1,),
+    "IsInRing": (1,),
+}
+
+
+def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
+    """The valid molecules, with a `scaffold` column, and which of `smiles` they are."""
+    try:
+        from rdkit import Chem, rdBase
+        from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+    except ImportError as error:
+        raise UserError("Molecules need RDKit. Install it with: pip install rdkit") from error
+
+    valid, sizes, scaffolds = [], [], []
+    atoms: list[Any] = []
+    bonds: list[Any] = []
+    of_atom = [getattr(Chem.Atom, name) for name in _ATOM]
+    of_bond = [getattr(Chem.Bond, name) for name in ("GetBeginAtomIdx", "GetEndAtomIdx", *_BOND)]
+    with rdBase.BlockLogs():
+        for index, text in enumerate(smiles):
+            molecule = Chem.MolFromSmiles(text.strip())
+            if molecule is None or molecule.GetNumAtoms() == 0:
+                continue
+            valid.append(index)
+            sizes.append((molecule.GetNumAtoms(), molecule.GetNumBonds()))
+            scaffolds.append(MurckoScaffoldSmiles(mol=molecule))
+            # RDKit's own iterators are written in Python, and slow.
+            atoms += (
+                [get(a) for get in of_atom]
+                for a in map(molecule.GetAtomWithIdx, range(sizes[-1][0]))
+            )
+            bonds += (
+                [get(b) for get in of_bond]
+                for b in map(molecule.GetBondWithIdx, range(sizes[-1][1]))
+            )
+    if not valid:
+        raise UserError("None of the rows holds a valid SMILES. Is it the right column?")
+
+    atom_counts, bond_counts = np.array(sizes).T
+    node_ptr, bond_table = offsets(atom_counts), np.array(bonds, np.int64).reshape(-1, len(of_bond))
+    edges = bond_table[:, :2] + node_ptr[:-1].repeat(bond_counts)[:, None]
+    x, edge_x = _one_hot(np.array(atoms, np.int64), _ATOM), _one_hot(bond_table[:, 2:], _BOND)
+    graph = make_graph(node_ptr, edges, directed=False, x=x, edge_x=edge_x)
+    return Dataset(graph, columns={"scaffold": np.array(scaffolds)}), np.array(valid)
+
+
+def _one_hot(table: Array, properties: dict[str, Any]) -> Array:
+    blocks = []
+    for column, values in zip(table.T, properties.values(), strict=True):
+        known = column[:, None] == np.array(values)
+        blocks += [known, ~known.any(axis=1, keepdims=True)]
+    return np.hstack(blocks)

@@ -1,0 +1,96 @@
+"""`gnnpipe inspect`: what the data is like, and which chain it calls for."""
+
+import numpy as np
+from rich.table import Table
+from scipy.sparse.csgraph import connected_components
+
+from gnnpipe.algorithms.simple import incoming
+from gnnpipe.augment.advice import training_bytes
+from gnnpipe.config import Config
+from gnnpipe.console import console, say
+from gnnpipe.graph import Graph, distinct
+from gnnpipe.pipeline import Pipeline
+from gnnpipe.runs import display
+from gnnpipe.schema import Labels
+from gnnpipe.tasks.view import View
+
+_CLASSES_SHOWN = 8
+
+
+def inspect(config: Config) -> None:
+    pipeline = Pipeline(config)
+    dataset = pipeline.load()
+    display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
+    fold = pipeline.split(dataset)[0]
+    views, objective = pipeline.hide(dataset, fold)
+    training, stack = views["train"][-1], pipeline.stack
+    megabytes = training_bytes(training.graph, stack.hidden, stack.layers) / 1e6
+    facts = _structure(dataset.graph) | _labels(training, objective.labels)
+    facts["Memory"] = (
+        f"about {megabytes:,.0f} MB for a full batch at {stack.layers} x {stack.hidden}"
+    )
+    table = Table(show_header=False, box=None)
+    for row in facts.items():
+        table.add_row(*row)
+    console.print(table)
+
+    advice = pipeline.advise(views, fold)
+    settings = [
+        f" augment.{a.step}.{key}={value:g}" for a in advice for key, value in a.settings.items()
+    ]
+    say(f"Recommended: 'augment=[{','.join(a.step for a in advice)}]'{''.join(settings)}")
+    for item in advice:
+        say(f"  {item.step}: {item.reason}")
+    if not advice:
+        say(
+            "  The nodes have features, and the graph is neither too large nor too dense or sparse."
+        )
+
+
+def _structure(graph: Graph) -> dict[str, str]:
+    degree = np.bincount(graph.edges.ravel(), minlength=graph.num_nodes)
+    count, component = connected_components(incoming(graph), directed=False)
+    loops = np.count_nonzero(graph.edges[:, 0] == graph.edges[:, 1])
+    repeats = graph.num_edges - len(distinct(graph.pair_keys(graph.edges)))
+    filled = np.count_nonzero(graph.x if isinstance(graph.x, np.ndarray) else graph.x.data)
+    on_nodes = (
+        f"{graph.x.shape[1]:,} on nodes, {filled / max(1, np.prod(graph.x.shape)):.1%} filled"
+    )
+    facts = {
+        "Degree": f"mean {degree.mean():.1f}, median {np.median(degree):g}, largest {degree.max():,}",
+        "Components": f"{count:,}; the largest has {np.bincount(component).max():,} nodes",
+        "Oddities": f"{(degree == 0).sum():,} isolated nodes, {loops:,} loops, {repeats:,} repeated edges",
+        "Features": f"{on_nodes}; {0 if graph.edge_x is None else graph.edge_x.shape[1]} on edges",
+    }
+    if len(graph.sizes) > 1:
+        facts["Graph size"] = f"mean {graph.sizes.mean():.1f}, largest {graph.sizes.max():,} nodes"
+    return facts
+
+
+def _labels(view: View, labels: Labels) -> dict[str, str]:
+    """From training labels only, since what is read here guides the design."""
+    if labels.kind == "regression":
+        spreads = [
+            f"{mean:.4g} ± {scale:.4g}"
+            for mean, scale in zip(labels.mean, labels.scale, strict=True)
+        ]
+        return {"Training labels": ", ".join(spreads[:_CLASSES_SHOWN])}
+    if not labels.shares:
+        return {}
+    names = labels.classes or [f"tag {index}" for index in range(labels.outputs)]
+    common = sorted(zip(labels.shares, map(str, names), strict=True), reverse=True)
+    text = ", ".join(f"{name}: {share:.1%}" for share, name in common[:_CLASSES_SHOWN])
+    facts = {
+        "Training labels": text
+        + (f", ... ({len(common)} in all)" if common[_CLASSES_SHOWN:] else "")
+    }
+    if view.level == "node" and labels.classes:
+        label = np.full(view.graph.num_nodes, -1)
+        label[view.examples.anchors[:, 0]] = view.examples.labels
+        u, v = label[view.graph.edges].T
+        if (both := (u >= 0) & (v >= 0)).any():
+            chance = np.square(labels.shares).sum()
+            facts["Homophily"] = (
+                f"{np.mean(u[both] == v[both]):.0%} of {both.sum():,} training edges join one class ({chance:.0%} by chance)"
+            )
+    return facts
