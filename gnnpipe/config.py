@@ -174,7 +174,11 @@ def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
     sections += [("augment", name, section) for name, section in config["augment"].items()]
     for group, name, section in sections:
         if task not in section.pop("fits", [task]):
-            fitting = [name for name in groups()[group] if task in tasks_of(group, name)]
+            fitting = [
+                name
+                for name in groups()[group]
+                if task in tasks_of(group, name) and name != "custom"
+            ]
             raise UserError(
                 f"{group}={name} does not fit task={task}. These do: {', '.join(fitting)}."
             )

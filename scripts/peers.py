@@ -116,24 +116,15 @@ def node(job: Workload, data: Data, way: str) -> EpochFunction:
 def _sampled(
     job: Workload, data: Data, way: str, model: Net, step: Callable[[Tensor], None]
 ) -> EpochFunction:
-    """Validation samples too, which is far less work than gnnpipe's use of all neighbours."""
-    train, val = (
-        NeighborLoader(data, job.fanouts, input_nodes=mask, batch_size=job.batch_size, shuffle=True)
-        for mask in (data.train_mask, data.val_mask)
+    """Training steps only: PyG would validate on samples, and gnnpipe on all neighbours."""
+    train = NeighborLoader(
+        data, job.fanouts, input_nodes=data.train_mask, batch_size=job.batch_size, shuffle=True
     )
 
-    def predict(batch: Data) -> tuple[Tensor, Tensor]:
-        out = model(batch.x, (batch.edge_index,), None if way == "stock" else batch)
-        return out[: batch.batch_size], batch.y[: batch.batch_size]
-
     def epoch() -> None:
-        model.train()
         for batch in train:
-            step(F.cross_entropy(*predict(batch)))
-        model.eval()
-        with torch.no_grad():
-            for batch in val:
-                _accuracy(*predict(batch))
+            out = model(batch.x, (batch.edge_index,), None if way == "stock" else batch)
+            step(F.cross_entropy(out[: batch.batch_size], batch.y[: batch.batch_size]))
 
     return epoch
 

@@ -18,7 +18,10 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 
 @dataclass(frozen=True)
 class Workload:
-    """`tuned` lists the ways in which an expert might run PyG; the fastest is the peer."""
+    """`tuned` lists the ways in which an expert might run PyG; the fastest is the peer.
+
+    `epochs` are timed after one more that warms up. gnnpipe runs at least five.
+    """
 
     title: str
     data: Callable[[], Any]
@@ -35,7 +38,6 @@ class Workload:
     norm: str | None = None
     batch_size: int | None = None
     fanouts: list[int] = field(default_factory=list)
-    stock: bool = True
 
 
 def public(pyg_class: str, name: str, **options: Any) -> Any:
@@ -81,16 +83,18 @@ def edge_list(variable: str) -> Data:
 
 cora = partial(public, "Planetoid", "Cora")
 arxiv_like = partial(power_law, 169_343, 1_170_000, 128, 40, 0.54, 0.18)
-# About ten training batches and one of validation make an epoch.
-products_like = partial(power_law, 500_000, 6_000_000, 100, 47, 0.02, 0.002, 0.002)
+# Five training batches make an epoch.
+products_like = partial(power_law, 500_000, 6_000_000, 100, 47, 0.01, 0.002, 0.002)
 
 WORKLOADS = {
     "S1": Workload(
         "Cora, GCN 2x64, input dropout", cora, "node", "gcn", 2, 64, 200, input_dropout=0.5
     ),
-    "S2": Workload("169k nodes, 1.17M edges, GCN 3x256", arxiv_like, "node", "gcn", 3, 256, 5),
+    "S2": Workload(
+        "169k nodes, 1.17M edges, GCN 3x256", arxiv_like, "node", "gcn", 3, 256, 2, ("csr",)
+    ),
     "S3": Workload(
-        "The same, GAT with 4 heads", arxiv_like, "node", "gat", 3, 256, 3, ("edge_index",), heads=4
+        "The same, GAT with 4 heads", arxiv_like, "node", "gat", 3, 256, 1, ("edge_index",), heads=4
     ),
     "S4": Workload(
         "NCI1, GIN 4x64, BatchNorm, batch 32",
@@ -102,15 +106,15 @@ WORKLOADS = {
         batch_size=32,
     ),
     "S5": Workload(
-        "500k nodes, 6M edges, SAGE 3x256, fanouts 15/10/5",
-        *(products_like, "node", "sage", 3, 256, 3, ("edge_index",)),
+        "500k nodes, 6M edges, SAGE 3x256, fanouts 15/10/5, a step",
+        *(products_like, "node", "sage", 3, 256, 1, ("edge_index",)),
         batch_size=1024,
         fanouts=[15, 10, 5],
     ),
     "S7": Workload(
         "DD, DiffPool, 2 levels, batch 32",
         partial(public, "TUDataset", "DD"),
-        *("graph", "sage", 2, 64, 3),
+        *("graph", "sage", 2, 64, 1, ("edge_index",)),
         head="diffpool",
         dropout=0,
         batch_size=32,

@@ -12,7 +12,7 @@ _MIN_MINORITY = 5
 def gives_away(columns: Array, labels: Array) -> bool:
     """Whether one of [rows, columns] is a recoding of a label, or several are its one-hot form."""
     for label in labels.reshape(len(labels), -1).T:
-        known = label == label  # noqa: PLR0124
+        known = label == label
         codes = np.unique(label[known], return_inverse=True)[1]
         counts = np.bincount(codes, minlength=1)
         if len(codes) < _MIN_ROWS or len(codes) - counts.max() < _MIN_MINORITY:

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gnnpipe.data.dataset import Dataset, as_undirected, make_graph, one_way_each, with_labels
+from gnnpipe.data.dataset import (
+    Dataset,
+    as_undirected,
+    first_of_each_pair,
+    make_graph,
+    one_way_each,
+    with_labels,
+)
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, offsets
 from gnnpipe.hints import Array
@@ -50,5 +57,7 @@ def read_tu(folder: Path, level: Level, attributes: bool = True) -> Dataset:
         labels = read("graph_attributes", np.float64)
     if labels is not None:
         dataset = with_labels(dataset, labels, level)
-    keep = one_way_each(graph, dataset.labels if level == "edge" else None)
-    return dataset if keep is None else as_undirected(dataset, keep, level)
+    if one_way_each(graph, dataset.labels if level == "edge" else None) is None:
+        return dataset
+    # Some published sets list each edge twice in each direction.
+    return as_undirected(dataset, first_of_each_pair(graph), level)

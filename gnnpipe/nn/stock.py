@@ -76,4 +76,5 @@ class Stock(Layer, nn.Module):
         out: Tensor = self.after(
             block.targets(self.conv(self.before(x), block.edge_index, **edge_values))
         )
-        return out
+        # The stack may overwrite it, and the conv's backward may still need it.
+        return out.clone()

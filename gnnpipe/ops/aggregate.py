@@ -10,8 +10,8 @@ from torch import Tensor
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency, Pattern
 from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
-from gnnpipe.ops.team import in_parallel
 from gnnpipe.ops.simd import LANES, LOOKAHEAD, load, prefetch, splat, store, total
+from gnnpipe.ops.team import in_parallel
 
 # Kernels take an empty array for an absent one, so that each compiles once.
 _ONES, _ZEROS = np.empty((0, 1), np.float32), np.empty(0, np.float32)

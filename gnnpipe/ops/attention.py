@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency, Pattern
 from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
-from gnnpipe.ops.team import in_parallel, most_pieces
 from gnnpipe.ops.simd import LANES, LOOKAHEAD, if_active, load, prefetch, splat, store, total
+from gnnpipe.ops.team import in_parallel, most_pieces
 
 # The portable form holds this many elements of [entries, width] at a time.
 CHUNK_ELEMENTS = 1 << 24

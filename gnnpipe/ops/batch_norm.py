@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
-from gnnpipe.ops.team import in_parallel
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
+from gnnpipe.ops.team import in_parallel
 
 EPS, MOMENTUM = 1e-5, 0.1
 # Sums run in float32 over this many rows, and in float64 from there.

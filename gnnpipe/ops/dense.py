@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import Operation, as_array, empty_array, has_kernel, kernel
-from gnnpipe.ops.team import in_parallel, most_pieces
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
+from gnnpipe.ops.team import in_parallel, most_pieces
 
 # Six rows of sums take 24 of AVX-512's 32 registers. Narrower processors would spill them.
 _WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"

@@ -3,15 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import group_by
 from gnnpipe.ops.aggregate import multiply
 from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
-from gnnpipe.ops.team import in_parallel
 from gnnpipe.ops.simd import LANES, load, splat, total
+from gnnpipe.ops.team import in_parallel
 
 
 def gather(h: Tensor, index: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ _MAX_WINDOWS = 16
 
 
 @dataclass(frozen=True)
-class Task(ABC):  # noqa: B024
+class Task(ABC):
     level: ClassVar[Level]
 
     def folds(self, dataset: Dataset, setting: Setting) -> list[Fold]:

@@ -38,7 +38,7 @@ class Learner:
         """Never waits for the device: the loss stays there."""
         out, penalty = self.model(batch)
         loss = self.objective.loss(out, batch.target)
-        (loss if penalty is None else loss + penalty).backward()  # type: ignore[no-untyped-call]
+        (loss if penalty is None else loss + penalty).backward()
         parameters = self.optimizer.param_groups[0]["params"]
         if clip is not None:
             nn.utils.clip_grad_norm_(parameters, clip)
@@ -68,6 +68,7 @@ class Epoch:
     val: Scores
     lr: float
     seconds: float
+    val_seconds: float
     is_best: bool
 
 
@@ -106,6 +107,7 @@ class Trainer:
             model.train()
             losses = [learner.step(batch, self.clip) for batch in train.batches(rng)]
             loss = torch.stack(losses).mean().item() if losses else 0.0
+            trained = time.perf_counter()
             scores = learner.evaluate(val, [learner.metric])
             if not math.isfinite(loss) or math.isinf(scores["loss"]):
                 raise UserError(
@@ -121,7 +123,7 @@ class Trainer:
             elif scheduler is not None:
                 scheduler.step()
             start, clock = clock, time.perf_counter()
-            report(Epoch(epoch, loss, scores, lr, clock - start, best_epoch == epoch))
+            report(Epoch(epoch, loss, scores, lr, clock - start, clock - trained, best_epoch == epoch))
             if self.patience is not None and epoch - best_epoch >= self.patience:
                 break
 

@@ -184,7 +184,7 @@ class Multilabel(Objective):
             raise UserError(
                 "objective=multilabel needs labels of 0 and 1. Use classification or regression."
             )
-        shares = (tags == 1).sum(axis=0) / np.maximum((tags == tags).sum(axis=0), 1)  # noqa: PLR0124
+        shares = (tags == 1).sum(axis=0) / np.maximum((tags == tags).sum(axis=0), 1)
         return Labels("multilabel", tags.shape[1], shares=tuple(shares.tolist()))
 
     def encode(self, labels: Array) -> Array:

@@ -1,0 +1,181 @@
+"""Each operation against dense torch, at sizes that use one thread and several."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gnnpipe import ops
+from gnnpipe.nn.layers import GAT, GATv2
+from gnnpipe.ops import attention
+from gnnpipe.ops.batch_norm import batch_norm_relu
+from tests.support import random_graph, whole_block
+
+SHAPES = [(7, 1), (40, 5), (700, 64), (901, 131)]
+
+
+def agree(ours, theirs, *inputs):
+    results = []
+    for function in (ours, theirs):
+        out = function(*inputs)
+        direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(0))
+        results.append((out, *torch.autograd.grad(out, inputs, direction.to(out.device))))
+    torch.testing.assert_close(*results, atol=3e-4, rtol=1e-3)
+
+
+def leaf(*shape, device):
+    return torch.randn(shape, device=device, requires_grad=True)
+
+
+@pytest.mark.parametrize(("nodes", "width"), SHAPES)
+@pytest.mark.parametrize("directed", [False, True])
+def test_sum_mean_and_max(device, nodes, width, directed):
+    block = whole_block(
+        random_graph([nodes], 2, directed=directed, simple=False, weighted=True), device
+    )
+    index = tuple(block.edge_index.flip(0))
+    dense = torch.zeros(nodes, nodes, device=device).index_put(index, block.weight, accumulate=True)
+    x = leaf(nodes, width, device=device)
+    agree(lambda x: ops.aggregate(block, x), lambda x: dense @ x, x)
+    agree(lambda x: ops.aggregate(block.averaging, x), lambda x: F.normalize(dense, p=1) @ x, x)
+    rows = index[0][:, None].expand(-1, width)
+    agree(
+        lambda x: ops.maximum(block.pattern, x),
+        lambda x: torch.zeros_like(x).scatter_reduce(
+            0, rows, x[index[1]], "amax", include_self=False
+        ),
+        x,
+    )
+
+
+@pytest.mark.parametrize(("nodes", "width"), SHAPES)
+def test_learned_weights_and_diagonal(device, nodes, width):
+    block = whole_block(random_graph([nodes], directed=True, simple=False), device)
+    source, target = block.edge_index
+
+    def stock(x, weight, own):
+        messages = x[source] * weight.repeat_interleave(width, dim=1)
+        return (own[:, None] * x).index_add(0, target, messages)
+
+    inputs = (
+        leaf(nodes, 3 * width, device=device),
+        leaf(len(source), 3, device=device),
+        leaf(nodes, device=device),
+    )
+    agree(
+        lambda x, w, own: ops.aggregate(replace(block, weight=w, diagonal=own), x), stock, *inputs
+    )
+
+
+@pytest.mark.parametrize(("rows", "width_in", "width"), [(3, 2, 4), (257, 5, 32), (1001, 70, 131)])
+def test_linear(device, rows, width_in, width):
+    x, w, b = (
+        leaf(rows, width_in, device=device),
+        leaf(width, width_in, device=device),
+        leaf(width, device=device),
+    )
+    agree(ops.linear, F.linear, x, w, b)
+    agree(ops.linear, F.linear, x, w)
+    then = (leaf(33, width, device=device) / 8).detach().requires_grad_(), leaf(33, device=device)
+    agree(
+        ops.linear,
+        lambda x, w, b, *second: F.linear(F.linear(x, w, b).relu(), *second),
+        x,
+        w,
+        b,
+        *then,
+    )
+
+
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_batch_norm(device, rows, width):
+    ours, theirs = (
+        torch.rand(2, width, generator=torch.Generator().manual_seed(1)).to(device) for _ in "ab"
+    )
+    x = (leaf(rows, width, device=device) + 10).detach().requires_grad_()
+    agree(
+        lambda x, w, b: batch_norm_relu(x, w, b, *ours),
+        lambda x, w, b: F.batch_norm(x, *theirs, w, b, training=True).relu(),
+        *(x, leaf(width, device=device), leaf(width, device=device)),
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("nodes", "width"), SHAPES)
+def test_pairs(device, nodes, width):
+    pairs, h = (
+        torch.randint(nodes, (3 * nodes, 2), dtype=torch.int32, device=device),
+        leaf(nodes, width, device=device),
+    )
+    agree(lambda h: ops.pair_dot(h, pairs), lambda h: h[pairs].prod(1).sum(1), h)
+    agree(lambda h: ops.gather(h, pairs[:, 0]), lambda h: h[pairs[:, 0]], h)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.6])
+def test_dropout_is_fair_fresh_and_repeated_by_backward(device, rate):
+    x = torch.ones(2000, 64, device=device, requires_grad=True)
+    out, again = ops.dropout(x, rate), ops.dropout(x, rate)
+    kept = out != 0
+    assert kept.float().mean().item() == pytest.approx(1 - rate, abs=0.01)
+    assert (kept.float().mean(0) - (1 - rate)).abs().max() < 0.05
+    for other in (again != 0, kept.roll(1, 0), kept.roll(1, 1)):
+        assert (kept & other).float().mean().item() == pytest.approx((1 - rate) ** 2, abs=0.01)
+    torch.testing.assert_close(out, kept / (1 - rate))
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], out)
+
+
+def test_relu_dropout_passes_gradients_only_where_it_passes_values(device):
+    x = leaf(300, 20, device=device)
+    out = ops.relu_dropout(x + 0, 0.5)
+    torch.testing.assert_close(out, 2 * x * (out > 0))
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], 2.0 * (out > 0))
+    assert ops.relu_dropout(torch.full((99, 2), torch.nan, device=device), 0.5).isnan().any()
+
+
+@pytest.mark.parametrize("layer", [GAT, GATv2])
+def test_attention_makes_no_edges_by_width_tensor(device, layer, monkeypatch):
+    monkeypatch.setattr(attention, "CHUNK_ELEMENTS", 4096)
+    block, sizes = whole_block(random_graph([100], 20, edge_width=2), device), []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            out = function(*args, **(kwargs or {}))
+            sizes.append(out.numel() if torch.is_tensor(out) else 0)
+            return out
+
+    conv, saved = layer(5, 32, heads=2, edge_dim=2).to(device), []
+    with (
+        Watch(),
+        torch.autograd.graph.saved_tensors_hooks(
+            lambda t: saved.append(t.numel()) or t, lambda t: t
+        ),
+    ):
+        conv(leaf(100, 5, device=device), block).sum().backward()
+    edges_by_width = len(block.pattern.col) * 64
+    assert max(sizes) < edges_by_width / 8
+    assert sum(saved) < edges_by_width / 2
+
+
+def product_in_worker():
+    block = whole_block(random_graph([3000]))
+    with torch.no_grad():
+        return ops.aggregate(block, torch.from_numpy(np.ones((3000, 64), np.float32))).numpy()
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_kernels_run_in_workers_after_running_here(method):
+    expected = product_in_worker()
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(product_in_worker).get(120), expected)
+
+
+def test_kernels_run_from_several_threads_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(lambda _: product_in_worker(), range(12)):
+            np.testing.assert_array_equal(result, product_in_worker())
