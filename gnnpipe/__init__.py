@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gnnpipe.api import train
+    from gnnpipe.api import load, train
     from gnnpipe.errors import UserError
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "train"]
+__all__ = ["UserError", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:

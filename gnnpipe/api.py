@@ -1,43 +1,103 @@
 """The Python interface."""
 
 import os
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from torch import nn
 
 from gnnpipe import config
 from gnnpipe.errors import UserError
 from gnnpipe.runs import train as training
+from gnnpipe.runs.folder import RunFolder
 from gnnpipe.runs.train import Run
 
-__all__ = ["UserError", "train"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["UserError", "load", "train"]
 
 
 def train(*overrides: str, **options: Any) -> Run:
     """Train as the command does. `overrides` are its arguments; `options` are the same as keywords.
 
     A dict sets a group's keys, with `name` choosing the option:
-    `encoder={"name": "gat", "heads": 8}`. `dataset` may also be PyG data.
+    `encoder={"name": "gat", "heads": 8}`. `dataset` may also be PyG data, or a dict of the options
+    of `dataset=table` with DataFrames in place of files.
     """
-    source = None
-    if not isinstance(options.get("dataset", ""), str | dict):
-        source = options.pop("dataset")
+    source = _take_data(options, choose=True)
     return training.train(config.compose([*overrides, *_arguments(options)]), source)
 
 
+def load(run_dir: str | os.PathLike[str], fit: int = 0, trust: bool = False) -> "SavedRun":
+    """Open a run folder. With `trust`, it may name code from outside gnnpipe and PyG."""
+    return SavedRun(RunFolder.open(Path(run_dir).absolute()), fit, trust)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    folder: RunFolder
+    fit: int
+    trust: bool
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return self.folder.read_result()
+
+    @cached_property
+    def model(self) -> nn.Module:
+        from gnnpipe.runs.predict import Predictor  # pandas and DuckDB are slow to import
+
+        return Predictor(self.folder, self.fit, [], self.trust).model
+
+    def predict(self, *overrides: str, **options: Any) -> "pd.DataFrame":
+        """The command's options as keywords. `dataset` and `pairs` may be data, as for `train`."""
+        from gnnpipe.runs.predict import predict
+
+        source = _take_data(options, choose=False)
+        pairs = options.pop("pairs") if _is_frame(options.get("pairs")) else None
+        own = {"run_dir": self.folder.path, "fit": self.fit, "trust": self.trust, "output": None}
+        return predict([*_arguments(own | options), *overrides], source, pairs)
+
+
+def _is_frame(value: object) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def _take_data(options: dict[str, Any], choose: bool) -> Any:
+    """Remove data from `options`, leaving a mark in its place. With `choose`, name its source."""
+    given = options.get("dataset", "")
+    given = {"edges": given} if _is_frame(given) else given
+    if isinstance(given, str):
+        return None
+    if not isinstance(given, dict):
+        del options["dataset"]
+        options |= {"dataset": {"_target_": config.IN_MEMORY}} if choose else {}
+        return given
+    frames = {key: value for key, value in given.items() if _is_frame(value)}
+    name = {"name": "table"} if choose and "edges" in given else {}
+    options["dataset"] = name | given | dict.fromkeys(frames, config.IN_MEMORY)
+    return frames or None
+
+
 def _arguments(options: dict[str, Any], prefix: str = "") -> list[str]:
-    arguments = []
+    arguments, custom = [], "_target_" in options
     for key, value in options.items():
         if isinstance(value, dict):
             arguments += _arguments(value, f"{prefix}{key}.")
-        elif key == "name" and prefix[:-1] in config.groups():
+        elif key == "name" and prefix[:-1] in config.groups() and not custom:
             arguments.append(f"{prefix[:-1]}={_text(value)}")
         else:
-            arguments.append(f"{prefix}{key}={_text(value)}")
+            arguments.append(f"{'+' * custom}{prefix}{key}={_text(value)}")
     return arguments
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_text, value))}]"
     if isinstance(value, str | os.PathLike):

@@ -29,7 +29,19 @@ def _inspect(arguments: list[str]) -> None:
     inspect(composed)
 
 
-COMMANDS: dict[str, Callable[[list[str]], None]] = {"train": _train, "inspect": _inspect}
+def _predict(arguments: list[str]) -> None:
+    """Write a run's predictions: run_dir=DIR output=FILE [dataset.*= pairs= top_k= embeddings=]."""
+    config.command_options("predict", arguments)
+    from gnnpipe.runs.predict import predict
+
+    predict(arguments)
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "train": _train,
+    "inspect": _inspect,
+    "predict": _predict,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -24,6 +24,9 @@ from gnnpipe.errors import UserError, unknown
 
 Config = dict[str, Any]
 
+# Stands in a saved config for data that was handed over in Python.
+IN_MEMORY = "<in memory>"
+FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features")
 _NAMED = ("task", "dataset", "split", "encoder", "head")
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -71,24 +74,86 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
         steps = {name: config.augment.get(name) or _step(name) for name in chain}
         config.augment = {}
         OmegaConf.update(config, "augment", steps, force_add=True)
+    plain = _assigned(config, [o for o in overrides if o.key_or_group not in groups()], complete)
+    _check_fit(plain, chosen)
+    return {"names": {group: chosen[group] for group in _NAMED}, **_with_folders(plain)}
+
+
+def command_options(command: str, arguments: Sequence[str]) -> tuple[Config, list[str]]:
+    """The values of `<command>.yaml` under the arguments, and the arguments that it does not know."""
+    config = OmegaConf.create(option("", command))
+    own = [o for o in parse(arguments) if o.key_or_group.split(".")[0] in list(config)]
+    taken = {override.input_line for override in own}
+    return _assigned(config, own), [argument for argument in arguments if argument not in taken]
+
+
+def reopened(saved: Config, arguments: Sequence[str]) -> Config:
+    """A saved config for this machine, and for other data if the arguments name some.
+
+    Its text is never interpolated, since it may be someone else's.
+    """
+    data_dir = saved["data_dir"] if Path(saved["data_dir"]).is_dir() else None
+    config = saved | {
+        "data_dir": data_dir,
+        "cache_dir": None,
+        "cache_gb": option("", "train")["cache_gb"],
+        "device": "auto",
+    }
+    overrides = parse(arguments)
+    if "dataset" in _choices(overrides):
+        about_data = [
+            o.input_line or "" for o in overrides if o.key_or_group.split(".")[0] == "dataset"
+        ]
+        config["dataset"] = compose([f"task={saved['names']['task']}", *about_data])["dataset"]
+    allowed = [
+        "dataset",
+        "data_dir",
+        "cache_dir",
+        "device",
+        *(f"dataset.{key}" for key in config["dataset"]),
+    ]
+    for override in overrides:
+        if (key := override.key_or_group) not in allowed:
+            raise unknown("key", key, [*allowed, *option("", "predict")])
+        if key != "dataset":
+            section = config["dataset"] if "." in key else config
+            section[key.rpartition(".")[2]] = override.value()
+    return _with_folders(config)
+
+
+def _assigned(config: Any, overrides: list[Override], complete: bool = True) -> Config:
+    OmegaConf.set_struct(config, True)
     try:
         for override in overrides:
-            if override.key_or_group not in groups():
-                _assign(config, override)
+            _assign(config, override)
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=complete)
     except OmegaConfBaseException as error:
         if "Missing mandatory" in str(error):
-            raise UserError(f"This choice needs a value: add {error.full_key}=...") from error
+            raise UserError(f"A value is missing: add {error.full_key}=...") from error
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    _check_fit(plain, chosen)
+    return plain
+
+
+def _with_folders(config: Config) -> Config:
+    """With absolute paths, so that a run can be opened from anywhere."""
     for key, variable, default in (
         ("data_dir", "GNNPIPE_DATA", platformdirs.user_data_dir),
         ("cache_dir", "GNNPIPE_CACHE", platformdirs.user_cache_dir),
     ):
-        plain[key] = str(
-            Path(str(plain[key] or os.environ.get(variable) or default("gnnpipe"))).expanduser()
-        )
-    return {"names": {group: chosen[group] for group in _NAMED}, **plain}
+        config[key] = _absolute(config[key] or os.environ.get(variable) or default("gnnpipe"))
+    for section in (config["dataset"], config["split"]):
+        if section["_target_"].startswith("gnnpipe."):
+            files = [key for key in FILE_KEYS if isinstance(section.get(key), str)]
+            section |= {
+                key: _absolute(section[key])
+                for key in files
+                if section[key] not in (IN_MEMORY, "???")
+            }
+    return config
+
+
+def _absolute(path: object) -> str:
+    return str(Path(str(path)).expanduser().absolute())
 
 
 def _choices(overrides: list[Override]) -> dict[str, list[str]]:

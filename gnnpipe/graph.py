@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,7 @@ from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel
 
 Level = Literal["node", "edge", "link", "graph"]
-Matrix = Array | sp.csr_array
+Matrix: TypeAlias = Array | sp.csr_array
 
 VIRTUAL = -1
 

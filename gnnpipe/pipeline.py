@@ -15,14 +15,16 @@ from torch_geometric.data import Dataset as PyGDataset
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
+from gnnpipe.augment.tabular import encode, fit_columns, refuse_label_copies
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.batch import Needs
 from gnnpipe.cache import Cache
-from gnnpipe.config import Config, bind, locate, option
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.config import IN_MEMORY, Config, bind, locate, option
+from gnnpipe.data.dataset import Dataset, Request, Source
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
+from gnnpipe.graph import Graph
 from gnnpipe.hints import Count, NonNegative, Seed
 from gnnpipe.nn.encoder import Stack
 from gnnpipe.nn.model import Model
@@ -86,28 +88,49 @@ class Pipeline:
         self.head = bind(config["head"], "head")
         self.typed_chain = self.chain({k: v for k, v in config["augment"].items() if k != "auto"})
 
-    def load(self, source: Any = None) -> Dataset:
-        """The config's dataset, or `source` if given: PyG data, or a `Dataset`."""
+    def load(self, source: Any = None, kinds: Any = None) -> Dataset:
+        """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name."""
         level, store = self.task.level, Store(self.options.data_dir)
-        if source is None:
-            read = bind(self.config["dataset"], "dataset", store=store, level=level)
-            target = locate(self.config["dataset"], "dataset")
+        if source is None or isinstance(source, dict):
+            section = self.config["dataset"]
+            if IN_MEMORY in (section | dict.fromkeys(source or ())).values():
+                raise UserError(
+                    "This run's data was given in Python. Give it again, or name a dataset."
+                )
+            request = Request(level, None if kinds else self.setting.column, kinds)
+            read = bind(section, "dataset", store=store, level=level, request=request)
+            target = locate(section, "dataset")
             if inspect.isclass(target) and issubclass(target, PyGDataset):
                 with store.open(target, **getattr(read, "keywords", {})) as pyg_dataset:
                     return from_pyg(pyg_dataset, level)
-            source = read()
+            source = read(**(source or {}))
+        source = source.load() if isinstance(source, Source) else source
         return source if isinstance(source, Dataset) else from_pyg(source, level)
 
     def split(self, dataset: Dataset) -> list[Fold]:
         return self.task.folds(dataset, self.setting)
 
-    def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective]:
-        views = self.task.views(dataset, fold)
-        labels = self.task.examples(dataset, fold.examples.train).labels
-        objective = self.objective.fit(labels, dataset.whole_classes, self.task.level == "link")
-        return {
-            stage: [_encoded(view, objective) for view in views[stage]] for stage in views
-        }, objective
+    def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
+        """Each stage's views, with labels and tables' columns encoded as training suggests."""
+        views, level = self.task.views(dataset, fold), self.task.level
+        training, graph = self.task.examples(dataset, fold.examples.train), views["train"][-1].graph
+        objective = self.objective.fit(training.labels, dataset.whole_classes, level == "link")
+        if level == "node" and dataset.node_columns:
+            refuse_label_copies(
+                dataset.graph.x[training.ids], dataset.node_columns, training.labels
+            )
+        refuse_label_copies(training.x, dataset.edge_columns, training.labels)
+
+        columns = (
+            fit_columns(graph.x, dataset.node_columns),
+            fit_columns(graph.edge_x, dataset.edge_columns),
+        )
+        schema, graphs = Schema(objective.labels, *columns), dict[Graph, Graph]()
+        views = {
+            stage: [encoded(v, dataset, schema, objective, graphs) for v in views[stage]]
+            for stage in views
+        }
+        return views, objective, schema
 
     def advise(self, views: Views, fold: Fold) -> list[Advice]:
         section = self.config["augment"].get("auto") or option("augment", "auto")["auto"]
@@ -116,7 +139,7 @@ class Pipeline:
         )
 
     def prepare(self, dataset: Dataset, fold: Fold) -> Prepared:
-        views, objective = self.hide(dataset, fold)
+        views, objective, schema = self.hide(dataset, fold)
         advice = self.advise(views, fold) if "auto" in self.config["augment"] else []
         augment = self._with_advice(advice)
         chain = self.chain(augment)
@@ -127,7 +150,7 @@ class Pipeline:
         chain.fit(views["train"][-1])
         views = {stage: [chain.apply(view) for view in views[stage]] for stage in views}
 
-        schema = _measure(chain, views["train"][-1], objective)
+        schema = _measure(chain, views["train"][-1], schema)
         return Prepared(fold, views, chain, augment, advice, objective, schema)
 
     def chain(self, augment: Config) -> Chain:
@@ -193,14 +216,29 @@ def _only(section: Config, owner: Any) -> Config:
     return {field.name: section[field.name] for field in fields(owner)}
 
 
-def _encoded(view: View, objective: Objective) -> View:
-    examples, known = (
-        replace(e, labels=objective.encode(e.labels)) for e in (view.examples, view.known)
-    )
-    return replace(view, examples=examples, known=known)
+def encoded(
+    view: View,
+    dataset: Dataset,
+    schema: Schema,
+    objective: Objective,
+    graphs: dict[Graph, Graph] | None = None,
+) -> View:
+    """`graphs` remembers results, so that stages that share a graph still do."""
+    graphs, graph = {} if graphs is None else graphs, view.graph
+    if graph not in graphs:
+        graphs[graph] = graph
+        if schema.node_columns or schema.edge_columns:
+            x = encode(graph.x, dataset.node_columns, schema.node_columns)
+            graphs[graph] = replace(
+                graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
+            )
+    own_x = encode(view.examples.x, dataset.edge_columns, schema.edge_columns)
+    examples = replace(view.examples, labels=objective.encode(view.examples.labels), x=own_x)
+    known = replace(view.known, labels=objective.encode(view.known.labels), x=None)
+    return replace(view, graph=graphs[graph], inputs=graphs[graph], examples=examples, known=known)
 
 
-def _measure(chain: Chain, view: View, objective: Objective) -> Schema:
+def _measure(chain: Chain, view: View, schema: Schema) -> Schema:
     first = np.arange(1)
     step = chain.amend(Step(view, view.examples[first], training=False))
     x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
@@ -209,8 +247,8 @@ def _measure(chain: Chain, view: View, objective: Objective) -> Schema:
             "The nodes have no features. Add some, as with 'augment=[degree]' or 'augment=[constant]', "
             "or leave augment at its default."
         )
-    return Schema(
-        objective.labels,
+    return replace(
+        schema,
         features=x.shape[1],
         sparse=not isinstance(x, np.ndarray),
         edge_features=0 if edge_x is None else edge_x.shape[1],

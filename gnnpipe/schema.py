@@ -3,7 +3,34 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+ColumnKind = Literal["number", "boolean", "date", "category", "tags", "matrix"]
 LabelKind = Literal["classification", "regression", "multilabel", "ranking"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A table's column among the features: one value, or an indicator for each category.
+
+    Attributes:
+        trusted: The user asked for it by name, so it may predict the label perfectly.
+        mean, scale, flags_missing: Fitted on the training graph, for numeric kinds.
+    """
+
+    name: str
+    kind: ColumnKind
+    categories: tuple[str, ...] = ()
+    trusted: bool = False
+    mean: float = 0.0
+    scale: float = 1.0
+    flags_missing: bool = False
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("number", "boolean", "date")
+
+    @property
+    def width(self) -> int:
+        return 1 if self.is_numeric else len(self.categories)
 
 
 @dataclass(frozen=True)
@@ -34,7 +61,9 @@ class Schema:
     """
 
     labels: Labels
-    features: int
+    node_columns: tuple[Column, ...] = ()
+    edge_columns: tuple[Column, ...] = ()
+    features: int = 0
     sparse: bool = False
     edge_features: int = 0
     example_features: int = 0

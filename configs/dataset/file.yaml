@@ -2,3 +2,7 @@ _target_: gnnpipe.data.files.read_file
 path: ???
 label: null
 directed: null
+time: null
+weight: null
+features: null
+ignore: []

@@ -11,9 +11,7 @@ import numpy as np
 from torch_geometric import datasets
 from torch_geometric.io import read_planetoid_data
 
-from gnnpipe.console import say
-from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
-from gnnpipe.data.molecules import from_smiles
+from gnnpipe.data.dataset import Dataset, Request, first_of_each_pair, make_graph, with_labels
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.data.tu import read_tu
@@ -95,16 +93,14 @@ def tu(name: str, attributes: bool, store: Store, level: Level) -> Dataset:
     return read_tu(store.raw_folder(datasets.TUDataset, name=name), level, attributes)
 
 
-def molecule_net(name: str, store: Store, level: Level) -> Dataset:
+def molecule_net(name: str, store: Store, request: Request) -> Dataset:
     """PyG feeds element numbers in as amounts, and fails on some valid molecules."""
+    from gnnpipe.data.tables.smiles import Molecules  # pandas and DuckDB are slow to import
+
     _, _, stem, smiles_at, labels_at = datasets.MoleculeNet.names[name]
     path = store.raw_folder(datasets.MoleculeNet, name=name) / f"{stem}.csv"
     with path.open(encoding="utf-8", newline="") as file:
-        table = np.array([row for row in csv.reader(file) if row][1:])
-    dataset, valid = from_smiles(table[:, smiles_at].tolist())
-    if len(invalid := np.delete(np.arange(len(table)), valid)):
-        say(
-            f"Left out {len(invalid)} invalid SMILES, in lines {', '.join(map(str, invalid + 2))} of {path.name}."
-        )
-    labels = table[valid, labels_at]
-    return with_labels(dataset, np.where(labels == "", "nan", labels).astype(float), level)
+        names = next(csv.reader(file))
+    return Molecules(
+        request=request, path=path, smiles=names[smiles_at], label=names[labels_at], header=True
+    ).load()

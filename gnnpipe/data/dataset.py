@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gnnpipe.cache import digest
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, Matrix, distinct, rows
 from gnnpipe.hints import Array, Arrays
+from gnnpipe.schema import Column, ColumnKind
 from gnnpipe.splits.split import STAGES, Split
 
 # Node ids and adjacency entries are int32, and each undirected edge and each loop takes entries.
@@ -19,9 +21,43 @@ MAX_NODES = 500_000_000
 MAX_EDGES = 750_000_000
 
 
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for.
+
+    Attributes:
+        split_column: The column that `split.column` names, which is then no feature.
+        kinds: When predicting: the feature columns of training, for "nodes" and "edges".
+    """
+
+    level: Level
+    split_column: str | None = None
+    kinds: dict[str, dict[str, ColumnKind]] | None = None
+
+
+class Source:
+    """A `dataset._target_` with too many options for one function."""
+
+    def load(self) -> Dataset:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """What the data calls its nodes, graphs, id columns and labels, where it is not by number."""
+
+    nodes: Array | None = None
+    graphs: Array | None = None
+    titles: dict[str, str] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+
+    def title(self, part: str) -> str:
+        return self.titles.get(part, part)
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """All but `graph` has one row per node, edge or graph, as the task's level says.
+    """Labels, times, columns and ties have a row per node, edge or graph, as the task's level says.
 
     Attributes:
         labels: [rows] or [rows, targets]. A missing one is NaN, or empty text.
@@ -29,6 +65,9 @@ class Dataset:
         time: When each example came to be.
         columns: For `split.column` to name.
         public: Published splits.
+        ties: Examples with equal values are copies, which a random split keeps together.
+        node_columns, edge_columns: What the features are, if they are a table's raw columns.
+        settled: Options that the source worked out for itself, for predicting to use again.
     """
 
     graph: Graph
@@ -37,12 +76,41 @@ class Dataset:
     time: Array | None = None
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
+    ties: Array | None = None
+    node_columns: tuple[Column, ...] = ()
+    edge_columns: tuple[Column, ...] = ()
+    names: Names = field(default_factory=Names)
+    settled: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def labelled(self) -> Array:
-        assert self.labels is not None
+        if self.labels is None:
+            return np.empty(0, np.int64)
         known = self.labels != "" if self.labels.dtype.kind == "U" else ~np.isnan(self.labels)
         return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
+
+    @cached_property
+    def node_fingerprint(self) -> str:
+        """Nodes without names are known by their edges."""
+        graph, names = self.graph, self.names.nodes
+        return digest(
+            graph.node_ptr, graph.node_type, graph.edges if names is None else names.astype(str)
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        graph, x = self.graph, self.graph.x
+        features = (
+            (x,)
+            if isinstance(x, np.ndarray)
+            else (x.data, x.indices.astype(int), x.indptr.astype(int))
+        )
+        edges = graph.edges, graph.directed, graph.weight, graph.edge_x
+        return digest(self.node_fingerprint, *features, *edges, self.labels, self.time)
+
+    def widths(self) -> str:
+        edge_x = self.graph.edge_x
+        return f"{self.graph.x.shape[1]} node and {0 if edge_x is None else edge_x.shape[1]} edge features"
 
     def describe(self) -> dict[str, int]:
         graph = self.graph

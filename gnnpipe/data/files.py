@@ -2,19 +2,37 @@
 
 from pathlib import Path
 
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.npz import read_npz
 from gnnpipe.data.tu import read_tu
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Level
 
 
-def read_file(path: Path, label: str | None, directed: bool | None, level: Level) -> Dataset:
+def read_file(
+    path: Path,
+    label: str | list[str] | None,
+    directed: bool | None,
+    time: str | None,
+    weight: str | None,
+    features: list[str] | None,
+    ignore: list[str],
+    request: Request,
+) -> Dataset:
     path = path.expanduser()
     if not path.exists():
         raise UserError(f"dataset.path: there is no {path}.")
-    if path.is_dir():
-        return read_tu(path, level)
-    if path.suffix.lower() != ".npz":
-        raise UserError(f"dataset=file reads .npz files and TU folders, not {path.name}.")
-    return read_npz(path, label, directed, level)
+    attributes = {"time": time, "weight": weight, "features": features, "ignore": ignore}
+    if not path.is_dir() and path.suffix.lower() != ".npz":
+        # pandas and DuckDB take a moment to import, and arrays do not need them.
+        from gnnpipe.data.tables.graph_file import read_graph_file
+
+        return read_graph_file(path, request=request, label=label, directed=directed, **attributes)
+    if any(attributes.values()) or isinstance(label, list):
+        raise UserError(
+            f"{path.name} has no named attributes for a list of labels or for {', '.join(attributes)}."
+        )
+    return (
+        read_tu(path, request.level)
+        if path.is_dir()
+        else read_npz(path, label, directed, request.level)
+    )

@@ -21,7 +21,7 @@ def gives_away(columns: Array, labels: Array) -> bool:
         for column in columns[known].T:
             if _recodes(column, codes, len(counts)):
                 return True
-            marked = codes[column == column.max()] if column.dtype.kind != "U" else codes
+            marked = codes[column == column.max()]
             if len(marked) and (marked == marked[0]).all() and len(marked) == counts[marked[0]]:
                 flagged.add(marked[0])
         if len(flagged) >= len(counts) - 1:

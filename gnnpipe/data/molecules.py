@@ -39,7 +39,7 @@ def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
     except ImportError as error:
         raise UserError("Molecules need RDKit. Install it with: pip install rdkit") from error
 
-    valid, sizes, scaffolds = [], [], []
+    valid, sizes, scaffolds, canonical = [], [], [], []
     atoms: list[Any] = []
     bonds: list[Any] = []
     of_atom = [getattr(Chem.Atom, name) for name in _ATOM]
@@ -51,6 +51,7 @@ def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
                 continue
             valid.append(index)
             sizes.append((molecule.GetNumAtoms(), molecule.GetNumBonds()))
+            canonical.append(Chem.MolToSmiles(molecule))
             scaffolds.append(MurckoScaffoldSmiles(mol=molecule))
             # RDKit's own iterators are written in Python, and slow.
             atoms += (
@@ -69,7 +70,8 @@ def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
     edges = bond_table[:, :2] + node_ptr[:-1].repeat(bond_counts)[:, None]
     x, edge_x = _one_hot(np.array(atoms, np.int64), _ATOM), _one_hot(bond_table[:, 2:], _BOND)
     graph = make_graph(node_ptr, edges, directed=False, x=x, edge_x=edge_x)
-    return Dataset(graph, columns={"scaffold": np.array(scaffolds)}), np.array(valid)
+    columns, ties = {"scaffold": np.array(scaffolds, object)}, np.array(canonical, object)
+    return Dataset(graph, columns=columns, ties=ties), np.array(valid)
 
 
 def _one_hot(table: Array, properties: dict[str, Any]) -> Array:

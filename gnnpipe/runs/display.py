@@ -29,7 +29,7 @@ def show_data(name: str, dataset: Dataset, level: Level) -> None:
         text = f"{counts['graphs']:,} graphs, {text}"
     if dataset.labels is not None and (missing := len(dataset.labels) - len(dataset.labelled)):
         text += f", {missing:,} {level}s without a label"
-    say(f"Data: {name}: {text}")
+    say(f"Data: {text}" if name == "custom" else f"Data: {name}: {text}")
 
 
 def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:

@@ -22,7 +22,7 @@ def inspect(config: Config) -> None:
     dataset = pipeline.load()
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
-    views, objective = pipeline.hide(dataset, fold)
+    views, objective, _ = pipeline.hide(dataset, fold)
     training, stack = views["train"][-1], pipeline.stack
     megabytes = training_bytes(training.graph, stack.hidden, stack.layers) / 1e6
     facts = _structure(dataset.graph) | _labels(training, objective.labels)

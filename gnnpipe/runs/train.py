@@ -35,9 +35,7 @@ def train(config: Config, source: Any = None) -> Run:
     with quietly(options.quiet):
         check_free(options.run_dir)
         dataset = pipeline.load(source)
-        display.show_data(
-            config["names"]["dataset"] if source is None else "given", dataset, pipeline.task.level
-        )
+        display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
         folds = pipeline.split(dataset)
         plan = _plan(folds, options.runs)
 
@@ -48,6 +46,7 @@ def train(config: Config, source: Any = None) -> Run:
         # Folds must agree on the metric, whatever their own class balance suggests.
         pipeline.options = replace(options, metric=first.metric)
         folder = RunFolder.create(options.run_dir or new_folder(pipeline.task.level), config)
+        folder.save_data(dataset)
 
         fits = []
         for index, (repeat, fold) in enumerate(plan):

@@ -1,6 +1,8 @@
 """`split.by`: the ways to divide a list of things, whatever they are."""
 
 import json
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -33,6 +35,7 @@ class Units:
 
     Attributes:
         ties: Units with equal values stay in one part, when the division is random.
+        names: What a split file calls them, if not by number.
     """
 
     ids: Array
@@ -41,6 +44,7 @@ class Units:
     time: Array | None = None
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
+    names: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -126,10 +130,15 @@ class Method:
             raise UserError(
                 "split.by=file needs split.path, a JSON file of train, val and test ids."
             )
+        by_name = (
+            {} if units.names is None else {str(name): k for k, name in enumerate(units.names)}
+        )
+        number = (lambda name: by_name[str(name)]) if by_name else operator.index
         try:
             content = json.loads(self.path.expanduser().read_bytes())
             splits = [
-                _read_split(fold) for fold in (content if type(content) is list else [content])
+                _read_split(fold, number)
+                for fold in (content if type(content) is list else [content])
             ]
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
@@ -201,10 +210,10 @@ def _strata(units: Units) -> Array | int:
     return codes if count <= min(_MAX_STRATA, len(codes) / 2) else 0
 
 
-def _read_split(fold: dict[str, Any]) -> Split:
+def _read_split(fold: dict[str, Any], number: Callable[[Any], int]) -> Split:
     # The folds of Errica et al. keep train and validation one level down.
     entries = {**fold, **fold.get("model_selection", [{}])[0]}
     parts = {_PART_NAMES[k.lower()]: ids for k, ids in entries.items() if k.lower() in _PART_NAMES}
-    if len(parts) < len(STAGES) or any(type(i) is not int for ids in parts.values() for i in ids):
-        raise ValueError("a part is missing, or is not a list of whole numbers")
-    return Split(*(np.unique(np.array(parts[index], np.int64)) for index in range(3)))
+    if len(parts) < len(STAGES):
+        raise ValueError("a part is missing")
+    return Split(*(np.unique(np.array(list(map(number, parts[k])), np.int64)) for k in range(3)))

@@ -45,7 +45,11 @@ class EdgeTask(PairTask):
 
     def views(self, dataset: Dataset, fold: Fold) -> Views:
         training = self.examples(dataset, fold.examples.train)
-        inputs = {"weight": rows(dataset.graph.weight, training.ids), "features": training.x}
+        # A table's columns are checked one by one, under their names.
+        inputs = {
+            "weight": rows(dataset.graph.weight, training.ids),
+            "features": None if dataset.edge_columns else training.x,
+        }
         for name, values in inputs.items():
             if values is not None and gives_away(np.column_stack([values]), training.labels):
                 raise UserError(

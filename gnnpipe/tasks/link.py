@@ -51,6 +51,9 @@ class LinkTask(PairTask):
             np.sort(order[first]), None, None, dataset.time, dataset.columns, dataset.public
         )
 
+    def all_examples(self, dataset: Dataset) -> Array:
+        return self.units(dataset).ids
+
     def scored(self, ids: Array, rng: np.random.Generator) -> Array:
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
 

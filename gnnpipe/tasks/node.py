@@ -1,6 +1,6 @@
 """Predict a label for each node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.hints import Array
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
+from gnnpipe.tasks.view import View
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,17 @@ class NodeTask(Task):
         return views
 
     def visible(self, dataset: Dataset, fold: Fold, stage: Stage, ids: Array) -> Graph:
-        """Under a time split, messages only run from earlier nodes to later or equally old ones."""
-        graph = dataset.graph
-        if not fold.timed or dataset.time is None:
-            return graph
-        graph = graph.both_ways()
-        sent, received = dataset.time[graph.edges].T
-        return graph.keep_edges(sent <= received)
+        return _forward_in_time(dataset) if fold.timed else dataset.graph
+
+    def whole(self, dataset: Dataset, ids: Array, known: Array, timed: bool) -> View:
+        dataset = replace(dataset, graph=_forward_in_time(dataset)) if timed else dataset
+        return super().whole(dataset, ids, known, timed)
+
+
+def _forward_in_time(dataset: Dataset) -> Graph:
+    """Messages only run from earlier nodes to later or equally old ones."""
+    graph = dataset.graph.both_ways()
+    if dataset.time is None:
+        return graph
+    sent, received = dataset.time[graph.edges].T
+    return graph.keep_edges(sent <= received)

@@ -59,7 +59,24 @@ class Task(ABC):
                 "task=link needs no labels."
             )
         ids = dataset.labelled
-        return Units(ids, dataset.labels, None, dataset.time, dataset.columns, dataset.public)
+        names = {"node": dataset.names.nodes, "graph": dataset.names.graphs}.get(self.level)
+        return Units(
+            ids, dataset.labels, dataset.ties, dataset.time, dataset.columns, dataset.public, names
+        )
+
+    def all_examples(self, dataset: Dataset) -> Array:
+        """Labelled or not."""
+        graph = dataset.graph
+        return np.arange(
+            {"node": graph.num_nodes, "graph": len(graph.sizes)}.get(self.level, graph.num_edges)
+        )
+
+    def whole(self, dataset: Dataset, ids: Array, known: Array, timed: bool) -> View:
+        """For predicting: a view of everything."""
+        graph = dataset.graph
+        return View(
+            self.level, graph, graph, self.examples(dataset, ids), self.examples(dataset, known)
+        )
 
     def anchors(self, graph: Graph, ids: Array) -> Array:
         return ids[:, None]

@@ -37,7 +37,7 @@ class Examples:
     def renumbered(self, new_id: Array) -> Examples:
         """Those whose nodes all have a new id, under those ids."""
         anchors = new_id[self.anchors]
-        return replace(self, anchors=anchors)[(anchors >= 0).all(axis=1)]
+        return replace(self, anchors=anchors)[np.flatnonzero((anchors >= 0).all(axis=1))]
 
     def with_negatives(self, pairs: Array) -> Examples:
         ids = np.append(self.ids, np.full(len(pairs), -1))
@@ -55,6 +55,7 @@ class View:
         known: The training examples whose labels the stage may use.
         hide_share: If set, a step supervises this share of the links and hides them from messages.
         negatives: Draws each training step's non-links.
+        nodes: The dataset's id of each node, unless the graph has them all.
     """
 
     level: Level
@@ -64,6 +65,10 @@ class View:
     known: Examples
     hide_share: float | None = None
     negatives: Negatives | None = None
+    nodes: Array | None = None
+
+    def in_dataset(self, nodes: Array) -> Array:
+        return nodes if self.nodes is None else self.nodes[nodes]
 
     @cached_property
     def owner(self) -> Array:
@@ -90,7 +95,13 @@ class View:
             examples, known = examples.renumbered(new_id), known.renumbered(new_id)
         negatives = self.negatives and self.negatives.among(nodes)
         return replace(
-            self, graph=graph, inputs=inputs, examples=examples, known=known, negatives=negatives
+            self,
+            graph=graph,
+            inputs=inputs,
+            examples=examples,
+            known=known,
+            negatives=negatives,
+            nodes=self.in_dataset(nodes),
         )
 
 

@@ -123,7 +123,9 @@ class Trainer:
             elif scheduler is not None:
                 scheduler.step()
             start, clock = clock, time.perf_counter()
-            report(Epoch(epoch, loss, scores, lr, clock - start, clock - trained, best_epoch == epoch))
+            report(
+                Epoch(epoch, loss, scores, lr, clock - start, clock - trained, best_epoch == epoch)
+            )
             if self.patience is not None and epoch - best_epoch >= self.patience:
                 break
 

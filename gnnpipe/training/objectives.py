@@ -114,6 +114,11 @@ class Classification(Objective):
                 f"The training labels have {len(classes):,} distinct values; classification takes "
                 f"2 to {MAX_CLASSES:,}. Check the label and the split."
             )
+        if len(classes) > max(20, 0.9 * len(training)):
+            raise UserError(
+                f"Nearly every training example has a label of its own ('{classes[0]}', '{classes[1]}', "
+                "...), so they are no classes. Choose another label, or objective=regression."
+            )
         outputs = 1 if len(classes) == 2 else len(classes)
         shares = tuple((counts / counts.sum()).tolist())
         return Labels("classification", outputs, tuple(classes.tolist()), shares=shares)
@@ -248,6 +253,8 @@ def _guess(training: Array, whole_classes: bool) -> LabelKind:
         return "classification"
     if (values % 1).any() or (not whole_classes and len(values) > _FEW_VALUES):
         return "regression"
+    # Class codes count up from zero, though training may miss a few.
+    whole_classes = whole_classes or (values[0] == 0 and values[-1] < 1.2 * len(values))
     if whole_classes and len(values) <= max(_FEW_VALUES, len(training) // 10):
         return "classification"
     raise UserError(

@@ -115,7 +115,7 @@ def test_a_missing_set_is_downloaded_or_its_files_are_named(monkeypatch, tmp_pat
     line = pipeline("dataset=airports_brazil", "data_dir=data")
     monkeypatch.setattr(datasets.Airports, "download", offline)
     with pytest.raises(
-        UserError, match=r"brazil-airports\.edgelist, labels-brazil.* in data/Airports/brazil/raw"
+        UserError, match=r"brazil-airports\.edgelist, labels-brazil.* in .*data/Airports/brazil/raw"
     ):
         line.load()
     monkeypatch.setattr(datasets.Airports, "download", online)

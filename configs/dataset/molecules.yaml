@@ -1,0 +1,10 @@
+_target_: gnnpipe.data.tables.smiles.Molecules
+fits: [graph]
+path: ???
+smiles: null
+label: null
+header: null
+encoding: utf-8
+decimal: null
+day_first: null
+missing: null

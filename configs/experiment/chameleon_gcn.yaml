@@ -1,0 +1,18 @@
+# @package _global_
+# Luo et al. 2024, on chameleon_filtered.npz; runs=10 takes its ten splits.
+defaults:
+  - override /dataset: file
+  - override /encoder: gcn
+
+encoder:
+  layers: 5
+  hidden: 512
+  norm: null
+  residual: false
+  dropout: 0.2
+optimizer:
+  lr: 0.005
+  weight_decay: 0.001
+trainer:
+  epochs: 200
+  patience: null

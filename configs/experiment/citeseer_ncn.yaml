@@ -1,0 +1,26 @@
+# @package _global_
+# Wang et al. 2024: 70/10/20, common neighbours, supervised links hidden from messages.
+defaults:
+  - override /task: link
+  - override /dataset: citeseer
+  - override /encoder: gcn
+  - override /head: common_neighbors
+
+split:
+  ratios:
+  - 0.7
+  - 0.1
+  - 0.2
+metric: hits@100
+encoder:
+  hidden: 256
+  layers: 1
+  input_dropout: 0.7
+  dropout: 0.0
+head:
+  dropout: 0.3
+optimizer:
+  lr: 0.005
+trainer:
+  epochs: 300
+  patience: 100

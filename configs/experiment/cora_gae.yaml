@@ -1,0 +1,17 @@
+# @package _global_
+# Kipf and Welling 2016: 85/5/10, one random negative for each link.
+defaults:
+  - override /task: link
+  - override /dataset: cora
+  - override /encoder: gcn
+  - override /head: dot
+
+encoder:
+  hidden: 32
+  out: 16
+  dropout: 0.0
+optimizer:
+  lr: 0.01
+trainer:
+  epochs: 200
+  patience: null

@@ -1,0 +1,27 @@
+# @package _global_
+# On the folds of Errica et al. 2020, given as split.path.
+defaults:
+  - override /task: graph
+  - override /dataset: proteins
+  - override /encoder: gin
+  - override /head: sum
+  - override /scheduler: cosine
+
+split:
+  path: ???
+metric: accuracy
+encoder:
+  layers: 4
+  hidden: 64
+  norm: batch
+  residual: false
+  jk: cat
+  dropout: 0.0
+head:
+  dropout: 0.5
+optimizer:
+  lr: 0.003
+trainer:
+  epochs: 60
+  patience: null
+  batch_size: 32

@@ -1,0 +1,1 @@
+"""Users' own tables: from files as people save them to a `Dataset`."""

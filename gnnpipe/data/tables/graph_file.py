@@ -1,0 +1,38 @@
+"""A graph file with named attributes, which follow the same rules as a table's columns."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.tables.graph_formats import READERS
+from gnnpipe.data.tables.source import GraphOptions, Role
+from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.errors import UserError
+
+
+def read_graph_file(path: Path, **settings: Any) -> Dataset:
+    if (read := READERS.get(path.suffix.lower())) is None:
+        raise UserError(
+            f"dataset=file reads TU folders and .npz, {', '.join(READERS)}; not {path.name}. "
+            "For an edge list use dataset=table."
+        )
+    try:
+        records = read(path)
+    except (ParseError, ValueError, LookupError) as error:
+        raise UserError(f"Cannot read {path.name} as {read.__name__}: {error!r}") from error
+    options = GraphOptions(src="source", dst="target", id="id", bipartite=False, **settings)
+    if options.directed is None:
+        options = replace(options, directed=records.directed)
+    with reading() as reader:
+        tables: dict[Role, Table] = {
+            "nodes": reader.from_records(records.nodes, f"the nodes of {path.name}", ["id"]),
+            "edges": reader.from_records(
+                records.edges, f"the edges of {path.name}", ["source", "target"]
+            ),
+        }
+        dataset = options.assemble(tables)
+    return replace(
+        dataset, settled={key: dataset.settled[key] for key in settings.keys() & dataset.settled}
+    )

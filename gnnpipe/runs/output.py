@@ -1,0 +1,118 @@
+"""Predictions as a table, in the data's own ids, class names and units."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.errors import UserError
+from gnnpipe.graph import Level
+from gnnpipe.hints import Array
+from gnnpipe.schema import Labels
+
+_CLASSES_LISTED = 100
+_FORMULA = r"^(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=[=+\-@\t\r])"
+
+
+def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
+    graph, names = dataset.graph, dataset.names
+    columns: dict[str, Any] = {}
+    if level == "graph" or len(graph.sizes) > 1:
+        graphs = anchors[:, 0] if level == "graph" else graph.graph_of[anchors[:, 0]]
+        columns[names.title("graph_id")] = graphs if names.graphs is None else names.graphs[graphs]
+    parts = {"graph": [], "node": ["id"]}.get(level, ["src", "dst"])
+    for part, nodes in zip(parts, anchors.T, strict=False):
+        columns[names.title(part)] = nodes if names.nodes is None else names.nodes[nodes]
+    if parts and graph.node_type is not None:
+        side = graph.node_type[anchors[:, 0]]
+        if level == "node" or side.any():
+            columns["side"] = np.array([names.title("src"), names.title("dst")])[side]
+    return pd.DataFrame(columns)
+
+
+def predictions(out: Array, labels: Labels, targets: tuple[str, ...]) -> dict[str, Any]:
+    out = out.astype(np.float64)
+    if labels.kind == "ranking":
+        return {"score": out[:, 0], "probability": expit(out[:, 0])}
+    if labels.kind == "regression":
+        return _per_target("prediction", out * labels.scale + labels.mean, targets)
+    if labels.kind == "multilabel":
+        return _per_target("prediction", (out > 0).astype(int), targets) | _per_target(
+            "probability", expit(out), targets
+        )
+    shares = softmax(np.pad(out, [(0, 0), (int(labels.outputs == 1), 0)]), axis=1)
+    columns = {
+        "prediction": np.array(labels.classes)[shares.argmax(axis=1)],
+        "probability": shares.max(axis=1),
+    }
+    listed = labels.classes if len(labels.classes) <= _CLASSES_LISTED else ()
+    return columns | {f"probability_{name}": shares[:, k] for k, name in enumerate(listed)}
+
+
+def true_labels(values: Array | None, labels: Labels, targets: tuple[str, ...]) -> dict[str, Any]:
+    if values is None:
+        return {}
+    columns = _per_target("label", values.reshape(len(values), -1), targets)
+    if values.dtype.kind == "U":
+        return {name: pd.Series(column).where(column != "") for name, column in columns.items()}
+    whole = labels.kind != "regression" and not (np.nan_to_num(values) % 1).any()
+    return {
+        name: pd.array(column, "Int64") if whole else column for name, column in columns.items()
+    }
+
+
+def _per_target(prefix: str, values: Array, targets: tuple[str, ...]) -> dict[str, Any]:
+    if values.shape[1] == 1:
+        return {prefix: values[:, 0]}
+    return {
+        f"{prefix}_{name}": column
+        for name, column in zip(targets or range(values.shape[1]), values.T, strict=True)
+    }
+
+
+def without_blank_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table if table["saw_own_label"].any() else table.drop(columns="saw_own_label")
+
+
+def check_target(path: Path | None, inputs: Iterable[Any]) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"output must end in .csv or .parquet, and is {path}.")
+    if path.exists() and any(
+        isinstance(p, str | Path) and Path(p).exists() and path.samefile(p) for p in inputs
+    ):
+        raise UserError(f"{path} is one of the inputs. Choose another output.")
+
+
+def write(table: pd.DataFrame, path: Path) -> None:
+    """All or nothing. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_csv = path.suffix.lower() == ".csv"
+    if is_csv:
+        table = table.set_axis(_defused(table.columns.to_series()), axis=1).apply(
+            lambda column: _defused(column) if column.dtype.kind == "O" else column
+        )
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, duckdb.connect() as database:
+        draft, relation = os.fspath(Path(scratch, "draft")), database.from_df(table)
+        try:
+            relation.write_csv(draft) if is_csv else relation.write_parquet(draft)
+        except duckdb.IOException as error:
+            raise UserError(f"Cannot write {path}: {error}") from error
+        Path(draft).replace(path)
+
+
+def _defused(texts: pd.Series) -> pd.Series:
+    risky = texts.str[:1].isin(list("=+-@\t\r"))
+    return (
+        texts.mask(risky, texts[risky].astype(object).str.replace(_FORMULA, "'", regex=True))
+        if risky.any()
+        else texts
+    )
