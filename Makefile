@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint
+.PHONY: run test lint smoke
 
 run: $(READY)
 	$(BIN)/python train.py task=node head=linear
 
 test: $(READY)
 	$(BIN)/python -m pytest -q
+
+smoke: $(READY)
+	$(BIN)/python scripts/smoke.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

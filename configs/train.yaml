@@ -39,6 +39,7 @@ objective:
 
 trainer:
   epochs: 300
+  steps: null
   patience: 100
   select: metric
   clip: null
@@ -46,7 +47,13 @@ trainer:
 
 seed: 0
 runs: 1
+fold: null
 metric: auto
+baseline: true
+resume: false
+trust: false
+checkpoint_seconds: 5
+tensorboard: false
 device: auto
 quiet: false
 run_dir: null

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
 from torch import nn
 
 from gnnpipe import config
@@ -29,7 +28,7 @@ def train(*overrides: str, **options: Any) -> Run:
     of `dataset=table` with DataFrames in place of files.
     """
     source = _take_data(options, choose=True)
-    return training.train(config.compose([*overrides, *_arguments(options)]), source)
+    return training.train(training.configure([*overrides, *config.as_arguments(options)]), source)
 
 
 def load(run_dir: str | os.PathLike[str], fit: int = 0, trust: bool = False) -> "SavedRun":
@@ -60,7 +59,7 @@ class SavedRun:
         source = _take_data(options, choose=False)
         pairs = options.pop("pairs") if _is_frame(options.get("pairs")) else None
         own = {"run_dir": self.folder.path, "fit": self.fit, "trust": self.trust, "output": None}
-        return predict([*_arguments(own | options), *overrides], source, pairs)
+        return predict([*config.as_arguments(own | options), *overrides], source, pairs)
 
 
 def _is_frame(value: object) -> bool:
@@ -81,26 +80,3 @@ def _take_data(options: dict[str, Any], choose: bool) -> Any:
     name = {"name": "table"} if choose and "edges" in given else {}
     options["dataset"] = name | given | dict.fromkeys(frames, config.IN_MEMORY)
     return frames or None
-
-
-def _arguments(options: dict[str, Any], prefix: str = "") -> list[str]:
-    arguments, custom = [], "_target_" in options
-    for key, value in options.items():
-        if isinstance(value, dict):
-            arguments += _arguments(value, f"{prefix}{key}.")
-        elif key == "name" and prefix[:-1] in config.groups() and not custom:
-            arguments.append(f"{prefix[:-1]}={_text(value)}")
-        else:
-            arguments.append(f"{'+' * custom}{prefix}{key}={_text(value)}")
-    return arguments
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, type):
-        return f"{value.__module__}.{value.__qualname__}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_text, value))}]"
-    if isinstance(value, str | os.PathLike):
-        # A backslash stops OmegaConf from reading ${...} in a user's text as a reference.
-        return QuotedString(os.fspath(value).replace("${", r"\${"), Quote.single).with_quotes()
-    return "null" if value is None else str(value)

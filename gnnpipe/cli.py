@@ -14,11 +14,17 @@ from gnnpipe.errors import UserError, unknown
 
 
 def _train(arguments: list[str]) -> None:
-    """Train and score a model."""
-    composed = config.compose(arguments)
-    from gnnpipe.runs.train import train
+    """Train and score a model. With -m, one for each combination of the listed values."""
+    if (plain := [word for word in arguments if word not in ("-m", "--multirun")]) != arguments:
+        from gnnpipe.runs.sweep import sweep
 
-    train(composed)
+        if not sweep(plain):
+            raise UserError("Some jobs failed. Their reasons are above, and in sweep.csv.")
+        return
+    config.compose(arguments)
+    from gnnpipe.runs.train import configure, train
+
+    train(configure(arguments))
 
 
 def _inspect(arguments: list[str]) -> None:
@@ -37,10 +43,24 @@ def _predict(arguments: list[str]) -> None:
     predict(arguments)
 
 
+def _tune(arguments: list[str]) -> None:
+    """Search for good settings: the options of train, and trials= seconds= seeds= space=."""
+    config.compose(config.command_options("tune", arguments)[1])
+    from gnnpipe.runs.tune import tune
+
+    tune(arguments)
+
+
+def _report(arguments: list[str]) -> None:
+    """Write an HTML page about a run or a sweep: run_dir=DIR [output=FILE]."""
+    config.command_options("report", arguments)
+    from gnnpipe.runs.report.write import report
+
+    report(arguments)
+
+
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
-    "train": _train,
-    "inspect": _inspect,
-    "predict": _predict,
+    command.__name__[1:]: command for command in (_train, _inspect, _predict, _tune, _report)
 }
 
 
@@ -74,9 +94,9 @@ def _help(overrides: list[str]) -> str:
         )
         for group, options in config.groups().items()
     ]
-    values = yaml.safe_dump(
-        config.compose(overrides, complete=False), sort_keys=False, default_flow_style=None
-    )
+    composed = config.compose(overrides, complete=False)
+    del composed["names"], composed["arguments"]
+    values = yaml.safe_dump(composed, sort_keys=False, default_flow_style=None)
     return "\n".join(
         [
             "Usage: gnnpipe COMMAND [GROUP=OPTION ...] [KEY=VALUE ...]",

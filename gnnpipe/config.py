@@ -3,8 +3,10 @@
 import inspect
 import os
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -14,7 +16,7 @@ from hydra import compose as hydra_compose
 from hydra import initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -63,10 +65,17 @@ def parse(arguments: Sequence[str]) -> list[Override]:
 
 def compose(arguments: Sequence[str], complete: bool = True) -> Config:
     """`train.yaml` with the overrides applied, every name checked and every folder filled in."""
-    overrides = parse(arguments)
+    overrides = parse(_with_files(arguments))
     choices = _choices(overrides)
     chain = choices.pop("augment", None)
-    composed = _hydra([f"{key}={names[0]}" for key, names in choices.items()])
+    composed = deepcopy(
+        _hydra(
+            *(
+                f"{key}={_text(names if len(names) > 1 else names[0])}"
+                for key, names in choices.items()
+            )
+        )
+    )
     chosen = dict(composed.hydra.runtime.choices)
     config = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     if chain is not None:
@@ -76,7 +85,12 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
         OmegaConf.update(config, "augment", steps, force_add=True)
     plain = _assigned(config, [o for o in overrides if o.key_or_group not in groups()], complete)
     _check_fit(plain, chosen)
-    return {"names": {group: chosen[group] for group in _NAMED}, **_with_folders(plain)}
+    typed = [o.input_line for o in overrides if o.key_or_group not in ("run_dir", "resume")]
+    return {
+        "names": {group: chosen[group] for group in _NAMED},
+        "arguments": typed,
+        **_with_folders(plain),
+    }
 
 
 def command_options(command: str, arguments: Sequence[str]) -> tuple[Config, list[str]]:
@@ -162,7 +176,7 @@ def _choices(overrides: list[Override]) -> dict[str, list[str]]:
     for key, override in zip(keys, overrides, strict=True):
         if override.is_sweep_override():
             raise UserError(
-                f"'{override.input_line}' lists several values. For a list, write [a,b]."
+                f"'{override.input_line}' lists several values. Add -m to run each, or write [a,b]."
             )
         if key not in groups():
             continue
@@ -178,7 +192,7 @@ def _choices(overrides: list[Override]) -> dict[str, list[str]]:
             raise UserError(
                 "Give the whole chain once, each step in it once: augment=[first,second]."
             )
-        if key != "augment" and len(names) != 1:
+        if key != "augment" and len(names) != 1 and (key != "experiment" or not names):
             raise UserError(f"{key} takes one of: {', '.join(groups()[key])}.")
         choices[key] = names
     for group in (key.removesuffix("._target_") for key in keys):
@@ -192,15 +206,70 @@ def _step(name: str) -> Config:
     return option("augment", name)[name] if name in groups()["augment"] else {"_target_": "???"}
 
 
-def _hydra(choices: list[str]) -> DictConfig:
-    # Hydra is a singleton, and the caller may be a Hydra application of its own.
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """Hydra is a singleton, and the caller may be a Hydra application of its own."""
     host = GlobalHydra.instance()
     outer, host.hydra = host.hydra, None
     try:
         with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return hydra_compose("train", choices, return_hydra_config=True)
+            yield
     finally:
         GlobalHydra.instance().hydra = outer
+
+
+@lru_cache(maxsize=64)
+def _hydra(*choices: str) -> DictConfig:
+    with own_hydra():
+        return hydra_compose("train", list(choices), return_hydra_config=True)
+
+
+def _with_files(arguments: Sequence[str]) -> list[str]:
+    """`config=FILE` stands for the settings in that file, which the other arguments override."""
+    paths = [str(o.value()) for o in parse(arguments) if o.key_or_group == "config"]
+    typed = [word for word in arguments if not word.startswith("config=")]
+    given = {override.key_or_group for override in parse(typed)}
+    saved = {key: value for path in paths for key, value in read_yaml(Path(path)).items()}
+    return [*as_arguments({key: value for key, value in saved.items() if key not in given}), *typed]
+
+
+def read_yaml(path: Path) -> Config:
+    try:
+        content = OmegaConf.to_container(OmegaConf.load(path.expanduser()))
+    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold lines of KEY: VALUE.")
+    return {str(key): value for key, value in content.items()}
+
+
+def as_settings(arguments: Sequence[str]) -> Config:
+    """Arguments as a mapping, in which the last value of a key counts."""
+    return {"+" * o.is_add() + o.key_or_group: o.value() for o in parse(_with_files(arguments))}
+
+
+def as_arguments(options: dict[str, Any], prefix: str = "") -> list[str]:
+    """A mapping as arguments. Nested keys are joined by dots; `name` chooses a group's option."""
+    arguments, custom = [], "_target_" in options
+    for key, value in options.items():
+        if isinstance(value, dict):
+            arguments += as_arguments(value, f"{prefix}{key}.")
+        elif key == "name" and prefix[:-1] in groups() and not custom:
+            arguments.append(f"{prefix[:-1]}={_text(value)}")
+        else:
+            arguments.append(f"{'+' * custom}{prefix}{key}={_text(value)}")
+    return arguments
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, str | os.PathLike):
+        # A backslash stops OmegaConf from reading ${...} in a user's text as a reference.
+        return QuotedString(os.fspath(value).replace("${", r"\${"), Quote.single).with_quotes()
+    return "null" if value is None else str(value)
 
 
 def _assign(config: DictConfig, override: Override) -> None:
@@ -222,6 +291,16 @@ def _assign(config: DictConfig, override: Override) -> None:
     OmegaConf.update(
         config, key, None if override.is_delete() else override.value(), force_add=True
     )
+
+
+def flattened(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
+    for name, value in node.items():
+        yield from (
+            flattened(value, f"{prefix}{name}.")
+            if isinstance(value, dict)
+            else [(f"{prefix}{name}", value)]
+        )
 
 
 def _keys(node: Any, prefix: str = "") -> Iterable[str]:
@@ -276,7 +355,7 @@ def bind(section: Config, where: str, target: Any = None, **context: Any) -> Cal
         if key not in parameters and not takes_any:
             raise unknown("key", name, (f"{where}.{parameter}" for parameter in parameters))
         if key in hints:
-            values[key] = _checked(name, value, hints[key])
+            values[key] = checked(name, value, hints[key])
     return partial(target, **{key: context[key] for key in context if key in parameters}, **values)
 
 
@@ -294,7 +373,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
     return TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
 
 
-def _checked(name: str, value: Any, hint: Any) -> Any:
+def checked(name: str, value: Any, hint: Any) -> Any:
     try:
         return _adapter(hint).validate_python(value)
     except ValidationError as error:

@@ -26,6 +26,7 @@ from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Count, NonNegative, Seed
+from gnnpipe.memo import Memo
 from gnnpipe.nn.encoder import Stack
 from gnnpipe.nn.model import Model
 from gnnpipe.sampling.batcher import Batchers
@@ -34,6 +35,7 @@ from gnnpipe.schema import Schema
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
 from gnnpipe.tasks.view import Step, View
+from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.flat import flatten
 from gnnpipe.training.loop import Learner, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
@@ -46,7 +48,13 @@ class Options:
 
     seed: Seed
     runs: Count
+    fold: Seed | None
     metric: str
+    baseline: bool
+    resume: bool
+    trust: bool
+    checkpoint_seconds: NonNegative
+    tensorboard: bool
     device: str
     quiet: bool
     run_dir: Path | None
@@ -71,8 +79,8 @@ class Prepared:
 class Pipeline:
     """Building it checks every setting that can be checked without the data."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, memo: Memo | None = None) -> None:
+        self.config, self.memo = config, memo or Memo()
         self.options: Options = bind(_only(config, Options), "", Options)()
         self.device = pick_device(self.options.device)
         self.cache = Cache(self.options.cache_dir, int(self.options.cache_gb * 1e9))
@@ -90,6 +98,14 @@ class Pipeline:
 
     def load(self, source: Any = None, kinds: Any = None) -> Dataset:
         """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name."""
+        key = self.config["dataset"], self.task.level, self.setting.column, self.options.data_dir
+        return (
+            self.memo.get("dataset", key, self._read)
+            if source is kinds is None
+            else self._read(source, kinds)
+        )
+
+    def _read(self, source: Any = None, kinds: Any = None) -> Dataset:
         level, store = self.task.level, Store(self.options.data_dir)
         if source is None or isinstance(source, dict):
             section = self.config["dataset"]
@@ -108,10 +124,19 @@ class Pipeline:
         return source if isinstance(source, Dataset) else from_pyg(source, level)
 
     def split(self, dataset: Dataset) -> list[Fold]:
-        return self.task.folds(dataset, self.setting)
+        return self.memo.get(
+            "folds",
+            (dataset, self.task, self.setting),
+            lambda: self.task.folds(dataset, self.setting),
+        )
 
     def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
         """Each stage's views, with labels and tables' columns encoded as training suggests."""
+        return self.memo.get(
+            "views", (dataset, fold, self.objective), lambda: self._hide(dataset, fold)
+        )
+
+    def _hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
         views, level = self.task.views(dataset, fold), self.task.level
         training, graph = self.task.examples(dataset, fold.examples.train), views["train"][-1].graph
         objective = self.objective.fit(training.labels, dataset.whole_classes, level == "link")
@@ -142,16 +167,36 @@ class Pipeline:
         views, objective, schema = self.hide(dataset, fold)
         advice = self.advise(views, fold) if "auto" in self.config["augment"] else []
         augment = self._with_advice(advice)
-        chain = self.chain(augment)
-        chain.check_fit(views, fold)
-        if chain.reads_edges:
-            views["train"] = [self.task.before_edges_are_read(view) for view in views["train"]]
-        # Of several time windows, the last has seen the most.
-        chain.fit(views["train"][-1])
-        views = {stage: [chain.apply(view) for view in views[stage]] for stage in views}
 
-        schema = _measure(chain, views["train"][-1], schema)
-        return Prepared(fold, views, chain, augment, advice, objective, schema)
+        def augmented() -> Prepared:
+            chain = self.chain(augment)
+            chain.check_fit(views, fold)
+            train = [
+                self.task.before_edges_are_read(v) if chain.reads_edges else v
+                for v in views["train"]
+            ]
+            # Of several time windows, the last has seen the most.
+            chain.fit(train[-1])
+            ready = {
+                stage: list(map(chain.apply, own))
+                for stage, own in (views | {"train": train}).items()
+            }
+            return Prepared(
+                fold,
+                ready,
+                chain,
+                augment,
+                advice,
+                objective,
+                _measure(chain, ready["train"][-1], schema),
+            )
+
+        return self.memo.get("prepared", (dataset, fold, self.objective, augment), augmented)
+
+    def baseline(self, dataset: Dataset, fold: Fold, metric: str) -> dict[str, Any]:
+        views, objective, _ = self.hide(dataset, fold)
+        key = dataset, fold, self.objective, metric
+        return self.memo.get("baseline", key, lambda: best_baseline(views, objective, metric))
 
     def chain(self, augment: Config) -> Chain:
         return Chain({name: self._step(name, section) for name, section in augment.items()})

@@ -12,6 +12,7 @@ from gnnpipe.errors import UserError
 from gnnpipe.tasks.edge import PairTask
 from gnnpipe.tasks.link import LinkTask
 from gnnpipe.tasks.task import Task
+from gnnpipe.training.loop import Progress
 from tests.support import TASKS_AND_SETTINGS, pair_set, pipeline, prepare, random_dataset
 
 STEPS = config.groups()["augment"]
@@ -51,10 +52,9 @@ def learned(line, dataset, fold):
     prepared = line.prepare(dataset, fold)
     learner = line.learner(prepared, 0)
     loaders = line.loaders(prepared.views, prepared.chain, learner.model.needs)
-    history = []
-    line.trainer.fit(
-        learner, loaders["train"], loaders["val"], 0, lambda epoch: history.append(repr(epoch.val))
-    )
+    progress = Progress(learner.model, 0)
+    line.trainer.fit(learner, loaders["train"], loaders["val"], progress, lambda _: None)
+    history = [repr(epoch.val) for epoch in progress.history]
     weights = {
         name: tensor.numpy().tobytes() for name, tensor in learner.model.state_dict().items()
     }

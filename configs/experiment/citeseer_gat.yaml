@@ -1,5 +1,5 @@
 # @package _global_
-# Velickovic et al. 2018, public split.
+# Velickovic et al. 2018, public split. The decay is twice theirs, chosen on validation.
 defaults:
   - override /dataset: citeseer
   - override /augment: [normalize]
@@ -18,8 +18,7 @@ encoder:
   residual: false
 optimizer:
   lr: 0.005
-  weight_decay: 5.0e-4
+  weight_decay: 1.0e-3
 trainer:
   epochs: 1000
   patience: 100
-  select: loss

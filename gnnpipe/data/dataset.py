@@ -90,23 +90,24 @@ class Dataset:
         return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
 
     @cached_property
-    def node_fingerprint(self) -> str:
-        """Nodes without names are known by their edges."""
-        graph, names = self.graph, self.names.nodes
-        return digest(
-            graph.node_ptr, graph.node_type, graph.edges if names is None else names.astype(str)
-        )
-
-    @cached_property
-    def fingerprint(self) -> str:
-        graph, x = self.graph, self.graph.x
-        features = (
+    def fingerprint(self) -> dict[str, str]:
+        graph, x, names = self.graph, self.graph.x, self.names.nodes
+        values = (
             (x,)
             if isinstance(x, np.ndarray)
             else (x.data, x.indices.astype(int), x.indptr.astype(int))
         )
-        edges = graph.edges, graph.directed, graph.weight, graph.edge_x
-        return digest(self.node_fingerprint, *features, *edges, self.labels, self.time)
+        edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
+        return {
+            # Nodes without names are known by their edges.
+            "nodes": digest(
+                graph.node_ptr, graph.node_type, edges if names is None else names.astype(str)
+            ),
+            "edges": edges,
+            "features": digest(*values),
+            "labels": digest(self.labels),
+            "times": digest(self.time),
+        }
 
     def widths(self) -> str:
         edge_x = self.graph.edge_x

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,6 +12,7 @@ from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
+from gnnpipe.runs.result import Result, verdict
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.view import View
 from gnnpipe.training.loop import Epoch
@@ -97,17 +97,27 @@ def progress(
     yield line
 
 
-def show_result(result: dict[str, Any]) -> None:
-    table = Table("", "val", "test", box=box.SIMPLE_HEAD)
+def show_fit(title: str, outcome: Result, metric: str) -> None:
+    best = f"best val {metric} {outcome['val'][metric]:.4f}"
+    say(f"{title}: {best} in epoch {outcome['best_epoch']} of {outcome['epochs']}")
+
+
+def show_result(result: Result) -> None:
+    baseline = result.get("baseline")
+    table = Table(
+        "",
+        "val",
+        "test",
+        *([f"baseline: {baseline['name']}"] if baseline else []),
+        box=box.SIMPLE_HEAD,
+    )
     for name, test in result["test"].items():
         spread = f" ± {result['test_std'][name]:.4f}" if len(result["fits"]) > 1 else ""
-        table.add_row(
-            name + " *" * (name == result["metric"]),
-            f"{result['val'][name]:.4f}",
-            f"{test:.4f}{spread}",
-        )
+        cells = [f"{result['val'][name]:.4f}", f"{test:.4f}{spread}"]
+        cells += [f"{baseline['test'][name]:.4f}"] if baseline else []
+        table.add_row(name + " *" * (name == result["metric"]), *cells)
     console.print(table)
-    seconds = result["seconds"]
-    say(
-        f"* chose the checkpoint. {seconds['total']:.1f} s in all, {seconds['epoch'] * 1000:,.1f} ms an epoch."
-    )
+    total, epoch = result["seconds"]["total"], 1000 * result["seconds"]["epoch"]
+    say(f"* chose the checkpoint. {total:.1f} s in all, {epoch:,.1f} ms an epoch.")
+    if warning := verdict(result):
+        say(warning)

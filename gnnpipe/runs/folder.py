@@ -1,12 +1,9 @@
 """The run folder. It can be moved, and holds only YAML, JSON and safetensors."""
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,35 +16,32 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from torch import nn
 
-from gnnpipe.config import Config
+from gnnpipe.cache import digest
+from gnnpipe.config import FILE_KEYS, Config, flattened
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Arrays
 from gnnpipe.pipeline import Prepared
+from gnnpipe.runs import files
 from gnnpipe.schema import Schema
 from gnnpipe.splits.split import STAGES, Fold, Split
+from gnnpipe.training.loop import Epoch
 
 FORMAT = 1
 
-
-def check_free(path: Path | None) -> None:
-    if path is not None and path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(
-            f"{path} already exists, and a run never overwrites. Choose another run_dir."
-        )
-
-
-def new_folder(name: str) -> Path:
-    """`runs/<time>-<name>`, with a number added if that is taken."""
-    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{name}"
-    for attempt in count(1):
-        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError
+# They do not change what is learned, so a resumed run may set them anew.
+INCIDENTAL = (
+    "run_dir",
+    "resume",
+    "trust",
+    "quiet",
+    "device",
+    "data_dir",
+    "cache_dir",
+    "cache_gb",
+    "tensorboard",
+    "checkpoint_seconds",
+)
 
 
 @dataclass(frozen=True)
@@ -64,15 +58,6 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def create(cls, path: Path, config: Config) -> "RunFolder":
-        check_free(path)
-        path.mkdir(parents=True, exist_ok=True)
-        # Exclusive, so that of two runs that start together only one gets the folder.
-        with (path / "config.yaml").open("x", encoding="utf-8") as file:
-            yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
-        return cls(path)
-
-    @classmethod
     def open(cls, path: Path) -> "RunFolder":
         if not (path / "config.yaml").is_file():
             raise UserError(f"{path} is no run folder: it has no config.yaml.")
@@ -83,47 +68,133 @@ class RunFolder:
             )
         return folder
 
-    def read_config(self) -> Config:
-        with _readable(self.path):
-            return yaml.safe_load((self.path / "config.yaml").read_bytes())
-
-    def save_data(self, dataset: Dataset) -> None:
-        described = {
+    def begin(self, config: Config, dataset: Dataset, folds: list[Fold]) -> None:
+        """Write what the run is about or, if it has begun before, refuse any change to that."""
+        parts = [
+            a for fold in folds for group in _fold_arrays(fold).values() for a in group.values()
+        ]
+        data = {
             "format": FORMAT,
+            "counts": dataset.describe(),
             "fingerprint": dataset.fingerprint,
-            "nodes": dataset.node_fingerprint,
+            "split": digest(*parts),
             "directed": dataset.graph.directed,
             "widths": dataset.widths(),
             "labels": dataset.names.labels,
             "settled": dataset.settled,
         }
-        write_json(self.path / "data.json", described)
+        if (self.path / "config.yaml").exists():
+            self._refuse_changes(config, data if (self.path / "data.json").exists() else None)
+        else:
+            files.write(
+                self.path / "config.yaml",
+                yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
+            )
+        files.write(self.path / "data.json", files.to_json(data, 2))
+
+    def _refuse_changes(self, config: Config, data: dict[str, Any] | None) -> None:
+        before, now = dict(flattened(self.read_config())), dict(flattened(config))
+        # Files may have moved. Their content is compared below.
+        ignored = {*INCIDENTAL, "arguments", "split.path", *(f"dataset.{key}" for key in FILE_KEYS)}
+        changes = [
+            f"{key} was {before.get(key)} and is {now.get(key)}"
+            for key in before | now
+            if key not in ignored and before.get(key) != now.get(key)
+        ]
+        if list(config["augment"]) != list(steps := self.read_config()["augment"]):
+            changes.insert(0, f"augment was {list(steps)} and is {list(config['augment'])}")
+        if data is not None and not changes:
+            saved = RunFolder.open(self.path).read_data()
+            changes += [
+                f"the data had {saved['counts'][k]:,} {k} and has {v:,}"
+                for k, v in data["counts"].items()
+                if saved["counts"][k] != v
+            ]
+            changes += [
+                f"the data's {k} differ"
+                for k, v in data["fingerprint"].items()
+                if saved["fingerprint"][k] != v
+            ]
+            changes += ["the split differs"] * (saved["split"] != data["split"])
+        if changes:
+            raise UserError(
+                f"Cannot resume {self.path}: {'; '.join(changes[:8])}. Undo that, or choose another run_dir."
+            )
+
+    def read_config(self) -> Config:
+        with readable(self.path):
+            return yaml.safe_load((self.path / "config.yaml").read_bytes())
 
     def read_data(self) -> dict[str, Any]:
-        with _readable(self.path):
+        with readable(self.path):
             return json.loads((self.path / "data.json").read_bytes())
 
+    def read_log(self) -> list[dict[str, Any]]:
+        """A kill may have cut the last line short."""
+        path = self.path / "metrics.jsonl"
+        with readable(self.path):
+            return (
+                [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+                if path.exists()
+                else []
+            )
+
+    def open_log(self, index: int, history: list[Epoch]) -> TextIO:
+        """For a fit to append to, without whatever was logged after its last checkpoint."""
+        path = self.path / "metrics.jsonl"
+        if self.fit_folder(index).exists():
+            lines = [line for line in self.read_log() if line["fit"] < index]
+            lines += [{"fit": index} | vars(epoch) for epoch in history]
+            files.write(path, "".join(map(files.to_json, lines)))
+        self.fit_folder(index).mkdir(parents=True, exist_ok=True)
+        return path.open("a", encoding="utf-8")
+
+    def fit_folder(self, index: int) -> Path:
+        return self.path / "fits" / str(index)
+
+    def checkpoint(self, index: int) -> Path:
+        return self.fit_folder(index) / "checkpoint.safetensors"
+
+    def save_fit(
+        self, index: int, prepared: Prepared, model: nn.Module, outcome: dict[str, Any]
+    ) -> None:
+        folder, fold = self.fit_folder(index), prepared.fold
+        described = {"by": fold.by, "attach": fold.attach, "augment": prepared.augment}
+        files.write(folder / "schema.json", files.to_json(described | asdict(prepared.schema), 2))
+        _save_arrays(folder / "split.safetensors", _fold_arrays(fold))
+        _save_arrays(folder / "augment.safetensors", prepared.chain.state)
+        weights = {
+            k: v.cpu().clone(memory_format=torch.contiguous_format)
+            for k, v in model.state_dict().items()
+        }
+        files.write(folder / "model.safetensors", safetensors.torch.save(weights))
+        # Last, because it marks the fit as finished.
+        files.write(folder / "outcome.json", files.to_json(outcome, 2))
+        self.checkpoint(index).unlink(missing_ok=True)
+
+    def read_outcome(self, index: int) -> dict[str, Any] | None:
+        path = self.fit_folder(index) / "outcome.json"
+        with readable(path):
+            return files.read_scores(path) if path.exists() else None
+
     def read_fit(self, index: int) -> SavedFit:
-        folder = self.path / "fits" / str(index)
-        if not (folder / "model.safetensors").is_file():
-            finished = len(list(self.path.glob("fits/*/model.safetensors")))
+        folder = self.fit_folder(index)
+        if self.read_outcome(index) is None:
+            finished = len(list(self.path.glob("fits/*/outcome.json")))
             raise UserError(
                 f"{self.path} has {finished} finished fit(s), so there is no fit={index}."
             )
-        with _readable(folder):
-            described, parts = (
-                json.loads((folder / "schema.json").read_bytes()),
-                _load_arrays(folder / "split.safetensors"),
-            )
+        with readable(folder):
+            described = json.loads((folder / "schema.json").read_bytes())
+            parts: Any = _load_arrays(folder / "split.safetensors")
             nodes = Split(**parts["nodes"]) if "nodes" in parts else None
-            negatives: Any = parts.get("negatives", {})
             return SavedFit(
                 Fold(
                     Split(**parts["examples"]),
                     described["by"],
                     nodes,
                     described["attach"],
-                    negatives,
+                    parts.get("negatives", {}),
                 ),
                 TypeAdapter(Schema).validate_python(described),
                 described["augment"],
@@ -131,55 +202,27 @@ class RunFolder:
                 safetensors.torch.load_file(folder / "model.safetensors"),
             )
 
-    def open_log(self) -> TextIO:
-        return (self.path / "metrics.jsonl").open("a", encoding="utf-8")
-
-    def save_fit(self, index: int, prepared: Prepared, model: nn.Module) -> None:
-        folder, fold = self.path / "fits" / str(index), prepared.fold
-        folder.mkdir(parents=True)
-        described = {
-            "format": FORMAT,
-            "by": fold.by,
-            "attach": fold.attach,
-            "augment": prepared.augment,
-        }
-        write_json(folder / "schema.json", described | asdict(prepared.schema))
-        splits = {"examples": fold.examples} | ({"nodes": fold.nodes} if fold.nodes else {})
-        parts: dict[str, Any] = {
-            name: {s: split[s] for s in STAGES} for name, split in splits.items()
-        }
-        _save_arrays(folder / "split.safetensors", parts | {"negatives": fold.negatives})
-        _save_arrays(folder / "augment.safetensors", prepared.chain.state)
-        weights = {
-            name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-            for name, tensor in model.state_dict().items()
-        }
-        (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights))
+    @property
+    def finished(self) -> bool:
+        return (self.path / "result.json").exists()
 
     def read_result(self) -> dict[str, Any]:
-        if not (self.path / "result.json").exists():
-            raise UserError(f"The run in {self.path} has not finished.")
-        with _readable(self.path):
-            return json.loads((self.path / "result.json").read_bytes())
+        if not self.finished:
+            raise UserError(
+                f"The run in {self.path} has not finished. Continue it with resume=true."
+            )
+        with readable(self.path):
+            return files.read_scores(self.path / "result.json")
 
     def save_result(self, result: dict[str, Any]) -> None:
-        write_json(self.path / "result.json", result)
+        files.write(self.path / "result.json", files.to_json(result, 2))
 
 
-def to_json(content: Any, indent: int | None = None) -> str:
-    return json.dumps(_without_nan(content), indent=indent, ensure_ascii=False)
-
-
-def write_json(path: Path, content: Any) -> None:
-    path.write_text(to_json(content, 2) + "\n", encoding="utf-8")
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_nan, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _fold_arrays(fold: Fold) -> dict[str, Any]:
+    splits = {"examples": fold.examples} | ({"nodes": fold.nodes} if fold.nodes else {})
+    return {name: {s: split[s] for s in STAGES} for name, split in splits.items()} | {
+        "negatives": fold.negatives
+    }
 
 
 def _save_arrays(path: Path, groups: dict[str, Any]) -> None:
@@ -188,7 +231,7 @@ def _save_arrays(path: Path, groups: dict[str, Any]) -> None:
         for group in groups
         for name, a in groups[group].items()
     }
-    path.write_bytes(safetensors.numpy.save(flat))
+    files.write(path, safetensors.numpy.save(flat))
 
 
 def _load_arrays(path: Path) -> dict[str, Arrays]:
@@ -200,7 +243,7 @@ def _load_arrays(path: Path) -> dict[str, Arrays]:
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[None]:
+def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, yaml.YAMLError, SafetensorError) as error:

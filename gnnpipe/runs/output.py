@@ -15,10 +15,10 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level
 from gnnpipe.hints import Array
+from gnnpipe.runs.spreadsheet import defused
 from gnnpipe.schema import Labels
 
 _CLASSES_LISTED = 100
-_FORMULA = r"^(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=[=+\-@\t\r])"
 
 
 def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
@@ -97,9 +97,8 @@ def write(table: pd.DataFrame, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     is_csv = path.suffix.lower() == ".csv"
     if is_csv:
-        table = table.set_axis(_defused(table.columns.to_series()), axis=1).apply(
-            lambda column: _defused(column) if column.dtype.kind == "O" else column
-        )
+        texts = {name: table[name].map(defused) for name in table if table[name].dtype.kind == "O"}
+        table = table.assign(**texts).rename(columns=defused)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, duckdb.connect() as database:
         draft, relation = os.fspath(Path(scratch, "draft")), database.from_df(table)
         try:
@@ -107,12 +106,3 @@ def write(table: pd.DataFrame, path: Path) -> None:
         except duckdb.IOException as error:
             raise UserError(f"Cannot write {path}: {error}") from error
         Path(draft).replace(path)
-
-
-def _defused(texts: pd.Series) -> pd.Series:
-    risky = texts.str[:1].isin(list("=+-@\t\r"))
-    return (
-        texts.mask(risky, texts[risky].astype(object).str.replace(_FORMULA, "'", regex=True))
-        if risky.any()
-        else texts
-    )

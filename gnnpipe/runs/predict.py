@@ -108,7 +108,7 @@ class Predictor:
                 f"The model was trained with {trained['widths']}; this data has {dataset.widths()}."
             )
         tied = [name for name, step in self.chain.once.items() if step.tied_to_nodes]
-        if tied and dataset.node_fingerprint != trained["nodes"]:
+        if tied and dataset.fingerprint["nodes"] != trained["fingerprint"]["nodes"]:
             raise UserError(
                 f"This model only fits the nodes that it was trained on, because it uses augment={tied[0]}. "
                 "For other nodes, train with split=inductive."
@@ -145,7 +145,7 @@ class Predictor:
 
     def embeddings(self, dataset: Dataset) -> pd.DataFrame:
         """Of the nodes or, for task=graph, the mean of each graph's."""
-        h, graph = self._node_embeddings(self._whole(dataset)).cpu().numpy(), dataset.graph
+        h, graph = self.node_embeddings(self._whole(dataset)).cpu().numpy(), dataset.graph
         level = "graph" if self.level == "graph" else "node"
         if level == "graph":
             totals = np.diff(
@@ -160,7 +160,7 @@ class Predictor:
             raise UserError(f"top_k= is for task=link; this run has task={self.level}.")
         view = self._whole(dataset)
         pairs, rank, scores = top_links(
-            self.model.head, self._node_embeddings(view), view.graph, count
+            self.model.head, self.node_embeddings(view), view.graph, count
         )
         values = output.predictions(scores[:, None], self.schema.labels, ())
         return pd.concat(
@@ -220,15 +220,22 @@ class Predictor:
         rng = np.random.default_rng(0)
         return ((step, lambda step: loader.batcher(step, rng)) for step in loader.steps(rng))
 
-    @torch.no_grad()
-    def _table(self, dataset: Dataset, view: View, part: str | None) -> pd.DataFrame:
-        # Steps may regroup the examples, so they carry their positions.
-        examples = view.examples
-        numbered = replace(view, examples=replace(examples, ids=np.arange(len(examples))))
-        out = np.empty((len(examples), self.schema.labels.outputs), np.float32)
-        for step, batch in self._steps(numbered, self.model.needs):
-            out[step.examples.ids] = self.model(batch(step))[0].cpu().numpy()
+    def test_view(self, dataset: Dataset) -> View:
+        if not self._is_own(dataset):
+            raise UserError("The data has changed since this run was trained.")
+        return next(view for part, view in self._parts(dataset) if part == "test")
 
+    @torch.no_grad()
+    def outputs(self, view: View) -> Array:
+        # Steps may regroup the examples, so they carry their positions.
+        numbered = replace(view, examples=replace(view.examples, ids=np.arange(len(view.examples))))
+        out = np.empty((len(view.examples), self.schema.labels.outputs), np.float32)
+        for step, batch_of in self._steps(numbered, self.model.needs):
+            out[step.examples.ids] = self.model(batch_of(step))[0].cpu().numpy()
+        return out
+
+    def _table(self, dataset: Dataset, view: View, part: str | None) -> pd.DataFrame:
+        examples, out = view.examples, self.outputs(view)
         anchors = examples.anchors if self.level == "graph" else view.in_dataset(examples.anchors)
         values = output.predictions(out, self.schema.labels, tuple(self.data["labels"]))
         if part is not None:
@@ -260,7 +267,7 @@ class Predictor:
         return np.isin(keys(view.examples.anchors), keys(shown))
 
     @torch.no_grad()
-    def _node_embeddings(self, view: View) -> Tensor:
+    def node_embeddings(self, view: View) -> Tensor:
         step, batch_of = next(self._steps(view, replace(self.model.needs, common_neighbors=False)))
         nodes = np.arange(view.graph.num_nodes)
         everyone = Examples(nodes, nodes[:, None], nodes)

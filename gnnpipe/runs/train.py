@@ -2,22 +2,31 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
+from gnnpipe import config as configs
 from gnnpipe.config import Config
 from gnnpipe.console import quietly, say
+from gnnpipe.errors import UserError
+from gnnpipe.memo import Memo
 from gnnpipe.pipeline import Pipeline, Prepared
-from gnnpipe.runs import display
-from gnnpipe.runs.folder import FORMAT, RunFolder, check_free, new_folder, to_json
+from gnnpipe.runs import display, files
+from gnnpipe.runs.folder import FORMAT, INCIDENTAL, RunFolder, readable
+from gnnpipe.runs.result import Result, summarize, versions
+from gnnpipe.runs.trust import check_trust
 from gnnpipe.splits.split import Fold
-from gnnpipe.training.loop import Epoch, Learner
+from gnnpipe.training import checkpoint
+from gnnpipe.training.loop import Epoch, Learner, Progress
 from gnnpipe.training.runtime import reusing_memory
+
+# Saving takes at most one part in this many of a run's time.
+_SAVING_SHARE = 30
 
 
 @dataclass(frozen=True)
@@ -25,99 +34,96 @@ class Run:
     """`result` is what `result.json` holds; `model` is that of the first repeat and fold."""
 
     run_dir: Path
-    result: dict[str, Any]
+    result: Result
     model: nn.Module
 
 
-def train(config: Config, source: Any = None) -> Run:
-    start, pipeline = time.perf_counter(), Pipeline(config)
+def configure(arguments: Sequence[str]) -> Config:
+    """The composed config or, given nothing but a run to resume, that run's own."""
+    config = configs.compose(arguments)
+    keys = {override.key_or_group for override in configs.parse(arguments)}
+    saved = Path(str(config["run_dir"]), "config.yaml")
+    if config["resume"] is not True or keys - set(INCIDENTAL) or not saved.is_file():
+        return config
+    own = RunFolder(saved.parent).read_config()
+    if config["trust"] is not True:
+        check_trust(own)
+    return configs.reopened(own, []) | {key: config[key] for key in keys}
+
+
+def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
+    start, pipeline = time.perf_counter(), Pipeline(config, memo)
     options = pipeline.options
+    if options.resume and options.run_dir is None:
+        raise UserError("resume=true needs the run_dir of the run to continue.")
+    resumable = "config.yaml" if options.resume else None
     with quietly(options.quiet):
-        check_free(options.run_dir)
+        files.check_free(options.run_dir, resumable)
         dataset = pipeline.load(source)
         display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
         folds = pipeline.split(dataset)
-        plan = _plan(folds, options.runs)
+        plan = plan_fits(folds, options.runs, options.fold)
 
         # Whatever can be refused is refused before the folder exists.
-        prepared = pipeline.prepare(dataset, folds[0])
-        learner = first = pipeline.learner(prepared, options.seed)
-        display.show_split(dataset, prepared, len(folds))
+        prepared = pipeline.prepare(dataset, folds[plan[0][1]])
+        first = pipeline.learner(prepared, options.seed)
+        display.show_split(dataset, prepared, len({fold for _, fold in plan}))
         # Folds must agree on the metric, whatever their own class balance suggests.
         pipeline.options = replace(options, metric=first.metric)
-        folder = RunFolder.create(options.run_dir or new_folder(pipeline.task.level), config)
-        folder.save_data(dataset)
 
-        fits = []
-        for index, (repeat, fold) in enumerate(plan):
-            if index > 0:
-                if prepared.fold is not folds[fold]:
-                    prepared = pipeline.prepare(dataset, folds[fold])
-                learner = pipeline.learner(prepared, options.seed + repeat)
-            title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
-            bar = display.progress(title, pipeline.trainer.epochs, first.metric, len(plan) == 1)
-            with bar as show, folder.open_log() as log:
+        folder = RunFolder(options.run_dir or files.new_folder(pipeline.task.level))
+        with files.locked(folder.path):
+            files.check_free(folder.path, resumable)
+            folder.begin(config, dataset, folds)
+            fits = []
+            for index, (repeat, fold) in enumerate(plan):
+                title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
+                if (outcome := folder.read_outcome(index)) is None:
+                    prepared, seed = pipeline.prepare(dataset, folds[fold]), options.seed + repeat
+                    learner = pipeline.learner(prepared, seed) if index else first
+                    outcome = {"seed": seed, "fold": fold} | _fit(
+                        pipeline, prepared, learner, seed, folder, index, title
+                    )
+                    if options.baseline:
+                        outcome["baseline"] = pipeline.baseline(dataset, folds[fold], first.metric)
+                    folder.save_fit(index, prepared, learner.model, outcome)
+                elif index == 0:
+                    first.model.load_state_dict(folder.read_fit(0).weights)
+                display.show_fit(title, outcome, first.metric)
+                fits.append(outcome)
 
-                def report(epoch: Epoch, index: int = index) -> None:
-                    log.write(to_json({"fit": index} | vars(epoch)) + "\n")
-                    show(epoch)
-
-                outcome = fit(pipeline, prepared, learner, options.seed + repeat, report)
-            fits.append({"seed": options.seed + repeat, "fold": fold} | outcome)
-            folder.save_fit(index, prepared, learner.model)
-            say(
-                f"{title}: best val {first.metric} {outcome['val'][first.metric]:.4f} in epoch {outcome['best_epoch']} of {outcome['epochs']}"
-            )
-
-        result = {
-            "format": FORMAT,
-            "task": pipeline.task.level,
-            "metric": first.metric,
-            "runs": options.runs,
-        }
-        result |= _summary(fits) | {"data": dataset.describe()}
-        epoch_seconds = statistics.median(outcome["epoch_seconds"] for outcome in fits)
-        result |= {
-            "seconds": {"total": time.perf_counter() - start, "epoch": epoch_seconds},
-            "fits": fits,
-        }
-        folder.save_result(result)
+            if not folder.finished:
+                head = {
+                    "format": FORMAT,
+                    "task": pipeline.task.level,
+                    "metric": first.metric,
+                    "runs": options.runs,
+                }
+                seconds = {
+                    "total": time.perf_counter() - start,
+                    "epoch": statistics.median(fit["epoch_seconds"] for fit in fits),
+                }
+                tail = {
+                    "data": dataset.describe(),
+                    "seconds": seconds,
+                    "versions": versions(),
+                    "fits": fits,
+                }
+                folder.save_result({**head, **summarize(fits), **tail})
+        result = folder.read_result()
         display.show_result(result)
         say(f"Saved in {folder.path}")
     return Run(folder.path, result, first.model)
 
 
-def fit(
-    pipeline: Pipeline,
-    prepared: Prepared,
-    learner: Learner,
-    seed: int,
-    report: Callable[[Epoch], None],
-) -> dict[str, Any]:
-    """Train one model, then score the test part once, from the best checkpoint."""
-    epochs: list[Epoch] = []
-
-    def record(epoch: Epoch) -> None:
-        epochs.append(epoch)
-        report(epoch)
-
-    loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
-    with reusing_memory():
-        pipeline.trainer.fit(learner, loaders.pop("train"), loaders["val"], seed, record)
-        scores = {
-            stage: learner.evaluate(loaders[stage], learner.objective.metrics) for stage in loaders
-        }
-    for stage in scores.values():
-        del stage["loss"]
-    return scores | {
-        "best_epoch": max(epoch.epoch for epoch in epochs if epoch.is_best),
-        "epochs": len(epochs),
-        "epoch_seconds": statistics.median(epoch.seconds for epoch in epochs),
-    }
-
-
-def _plan(folds: list[Fold], runs: int) -> list[tuple[int, int]]:
+def plan_fits(folds: list[Fold], runs: int, only: int | None) -> list[tuple[int, int]]:
     """(repeat, fold) for each fit. Published splits are taken in turn; other folds are all used."""
+    if only is not None:
+        if only >= len(folds):
+            raise UserError(
+                f"fold={only} does not exist: this split has folds 0 to {len(folds) - 1}."
+            )
+        return [(repeat, only) for repeat in range(runs)]
     if folds[0].by == "public":
         return sorted(
             ((repeat, repeat % len(folds)) for repeat in range(runs)), key=lambda pair: pair[1]
@@ -125,20 +131,75 @@ def _plan(folds: list[Fold], runs: int) -> list[tuple[int, int]]:
     return [(repeat, fold) for fold in range(len(folds)) for repeat in range(runs)]
 
 
-def _summary(fits: list[dict[str, Any]]) -> dict[str, Any]:
-    def over_fits(stage: str, statistic: Callable[[list[float]], Any]) -> dict[str, float]:
-        """Of the fits in which the metric is defined."""
-        values = {name: [fit[stage].get(name, np.nan) for fit in fits] for name in fits[0][stage]}
-        defined = {name: [v for v in found if not np.isnan(v)] for name, found in values.items()}
-        return {
-            name: float(statistic(found)) if found else np.nan for name, found in defined.items()
+def _fit(
+    pipeline: Pipeline,
+    prepared: Prepared,
+    learner: Learner,
+    seed: int,
+    folder: RunFolder,
+    index: int,
+    title: str,
+) -> Result:
+    """Train one model, then score the test part once, from the best checkpoint."""
+    options, trainer, progress = pipeline.options, pipeline.trainer, Progress(learner.model, seed)
+    if folder.checkpoint(index).exists():
+        with readable(folder.path):
+            checkpoint.restore(folder.checkpoint(index), learner, progress)
+        say(f"{title}: resumed after epoch {len(progress.history)}")
+    due = time.monotonic() + options.checkpoint_seconds
+    loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)  # type: ignore[arg-type]
+    with (
+        display.progress(title, trainer.epochs, learner.metric, title == "Training") as show,
+        _tensorboard(folder.fit_folder(index), options.tensorboard, len(progress.history)) as chart,
+        folder.open_log(index, progress.history) as log,
+        reusing_memory(),
+    ):
+
+        def report(epoch: Epoch) -> None:
+            nonlocal due
+            log.write(files.to_json({"fit": index} | vars(epoch)))
+            show(epoch)
+            chart(epoch)
+            if (now := time.monotonic()) >= due:
+                log.flush()
+                files.write(folder.checkpoint(index), checkpoint.pack(learner, progress))
+                due = now + max(
+                    options.checkpoint_seconds, _SAVING_SHARE * (time.monotonic() - now)
+                )
+
+        trainer.fit(learner, loaders.pop("train"), loaders["val"], progress, report)
+        scores = {
+            stage: learner.evaluate(loaders[stage], learner.objective.metrics) for stage in loaders
         }
-
-    def deviation(values: list[float]) -> float:
-        return statistics.stdev(values) if len(values) > 1 else 0.0
-
     return {
-        "val": over_fits("val", np.mean),
-        "test": over_fits("test", np.mean),
-        "test_std": over_fits("test", deviation),
+        **{
+            stage: {k: v for k, v in found.items() if k != "loss"}
+            for stage, found in scores.items()
+        },
+        "best_epoch": progress.best.epoch,
+        "epochs": len(progress.history),
+        "epoch_seconds": statistics.median(epoch.seconds for epoch in progress.history),
     }
+
+
+@contextmanager
+def _tensorboard(folder: Path, wanted: bool, done: int) -> Iterator[Callable[[Epoch], None]]:
+    if not wanted:
+        yield lambda _: None
+        return
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise UserError(
+            "tensorboard=true needs TensorBoard. Install it with: pip install tensorboard"
+        ) from error
+
+    def chart(epoch: Epoch) -> None:
+        values = {"train/loss": epoch.train_loss, "lr": epoch.lr} | {
+            f"val/{k}": v for k, v in epoch.val.items()
+        }
+        for name, value in values.items():
+            writer.add_scalar(name, value, epoch.epoch)
+
+    with SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1) as writer:
+        yield chart

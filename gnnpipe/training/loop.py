@@ -2,8 +2,11 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal, Protocol
 
 import numpy as np
@@ -15,7 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gnnpipe.batch import Batch
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
-from gnnpipe.training.objectives import LOWER_IS_BETTER, Objective
+from gnnpipe.training.objectives import Objective, merit
 
 Scores = dict[str, float]
 
@@ -46,6 +49,14 @@ class Learner:
         torch._foreach_zero_([p.grad for p in parameters if p.grad is not None])
         return loss.detach()
 
+    def end_epoch(self, scores: Scores) -> None:
+        # When a checkpoint replays epochs, torch would warn that no step came before.
+        with warnings.catch_warnings(action="ignore") if self.scheduler else nullcontext():
+            if isinstance(self.scheduler, ReduceLROnPlateau):
+                self.scheduler.step(scores["loss"])
+            elif self.scheduler is not None:
+                self.scheduler.step()
+
     @torch.no_grad()
     def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
         self.model.eval()
@@ -72,15 +83,37 @@ class Epoch:
     is_best: bool
 
 
+class Progress:
+    """How far a fit has come. `weights` are the model's own tensors."""
+
+    best: Epoch
+
+    def __init__(self, model: nn.Module, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.weights = list(model.state_dict().values())
+        self.best_weights = [tensor.clone() for tensor in self.weights]
+        self.history: list[Epoch] = []
+
+    def add(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        if epoch.is_best:
+            self.best = epoch
+            torch._foreach_copy_(self.best_weights, self.weights)
+
+
 @dataclass(frozen=True)
 class Trainer:
-    """Attributes:
-    patience: Stop after this many epochs with no better checkpoint.
-    select: Choose the checkpoint by the validation metric (ties by loss), or by loss alone.
-    clip: The largest gradient norm.
+    """The `trainer.*` keys.
+
+    Attributes:
+        steps: The most steps in an epoch.
+        patience: Stop after this many epochs with no better checkpoint.
+        select: Choose the checkpoint by the validation metric (ties by loss), or by loss alone.
+        clip: The largest gradient norm.
     """
 
     epochs: Count
+    steps: Count | None
     patience: Count | None
     select: Literal["metric", "loss"]
     clip: Positive | None
@@ -91,47 +124,42 @@ class Trainer:
         learner: Learner,
         train: Batches,
         val: Batches,
-        seed: int,
+        progress: Progress,
         report: Callable[[Epoch], None],
     ) -> None:
         """Leaves the model with the weights of its best epoch."""
-        model, scheduler = learner.model, learner.scheduler
-        rng = np.random.default_rng(seed)
-        weights = list(model.state_dict().values())
-        best_weights = [tensor.clone() for tensor in weights]
-        best, best_epoch = (-math.inf, -math.inf), 0
         clock = time.perf_counter()
-
-        for epoch in range(1, self.epochs + 1):
-            lr = learner.optimizer.param_groups[0]["lr"]
-            model.train()
-            losses = [learner.step(batch, self.clip) for batch in train.batches(rng)]
+        while not self._is_over(progress):
+            epoch, lr = len(progress.history) + 1, learner.optimizer.param_groups[0]["lr"]
+            learner.model.train()
+            losses = [
+                learner.step(batch, self.clip)
+                for batch in islice(train.batches(progress.rng), self.steps)
+            ]
             loss = torch.stack(losses).mean().item() if losses else 0.0
             trained = time.perf_counter()
             scores = learner.evaluate(val, [learner.metric])
             if not math.isfinite(loss) or math.isinf(scores["loss"]):
                 raise UserError(
-                    f"Training diverged: the loss is not finite in epoch {epoch}. Lower optimizer.lr "
-                    f"(now {lr:g}), or set trainer.clip=1 or encoder.norm=layer."
+                    f"Training diverged: the loss is not finite in epoch {epoch}. Lower "
+                    f"optimizer.lr (now {lr:g}), or set trainer.clip=1 or encoder.norm=layer."
                 )
+            learner.end_epoch(scores)
 
-            if (merit := self._merit(scores, learner.metric)) > best or epoch == 1:
-                best, best_epoch = merit, epoch
-                torch._foreach_copy_(best_weights, weights)
-            if isinstance(scheduler, ReduceLROnPlateau):
-                scheduler.step(scores["loss"])
-            elif scheduler is not None:
-                scheduler.step()
-            start, clock = clock, time.perf_counter()
-            report(
-                Epoch(epoch, loss, scores, lr, clock - start, clock - trained, best_epoch == epoch)
+            is_best = epoch == 1 or self._merit(scores, learner) > self._merit(
+                progress.best.val, learner
             )
-            if self.patience is not None and epoch - best_epoch >= self.patience:
-                break
+            start, clock = clock, time.perf_counter()
+            progress.add(Epoch(epoch, loss, scores, lr, clock - start, clock - trained, is_best))
+            report(progress.history[-1])
+        torch._foreach_copy_(progress.weights, progress.best_weights)
 
-        torch._foreach_copy_(weights, best_weights)
+    def _is_over(self, progress: Progress) -> bool:
+        done = len(progress.history)
+        return done >= self.epochs or (
+            done > 0 and done - progress.best.epoch >= (self.patience or math.inf)
+        )
 
-    def _merit(self, scores: Scores, metric: str) -> tuple[float, float]:
-        value = -scores[metric] if metric in LOWER_IS_BETTER else scores[metric]
-        # A metric can be undefined, such as ROC-AUC on one class. The loss then decides.
-        return (0 if self.select == "loss" or math.isnan(value) else value), -scores["loss"]
+    def _merit(self, scores: Scores, learner: Learner) -> tuple[float, float]:
+        by_metric = merit(learner.metric, scores[learner.metric]) if self.select == "metric" else 0
+        return by_metric, -scores["loss"]

@@ -26,6 +26,11 @@ _RARE = 0.3
 _FEW_VALUES = 100
 
 
+def merit(metric: str, value: float) -> float:
+    """Higher is better. An undefined score, such as ROC-AUC on one class, is the worst."""
+    return -np.inf if np.isnan(value) else -value if metric in LOWER_IS_BETTER else value
+
+
 @dataclass(frozen=True)
 class ObjectiveOptions:
     """`balance` weights each class's loss by its rarity; `hits` lists the K of Hits@K for links."""
@@ -85,8 +90,8 @@ class Classification(Objective):
         shares = torch.tensor(labels.shares)
         self.register_buffer("weight", 1 / (len(shares) * shares) if options.balance else None)
         self.metrics = {
-            "accuracy": lambda truth, out: float(np.mean(truth == _choice(out))),
-            "f1_macro": lambda truth, out: metrics.f1_macro(truth, _choice(out)),
+            "accuracy": lambda truth, out: float(np.mean(truth == choice(out))),
+            "f1_macro": lambda truth, out: metrics.f1_macro(truth, choice(out)),
         }
         if labels.outputs == 1:
             ranking: dict[str, Metric] = {
@@ -133,7 +138,7 @@ class Classification(Objective):
         return F.cross_entropy(logits, target, self.weight, ignore_index=-1)
 
 
-def _choice(out: Array) -> Array:
+def choice(out: Array) -> Array:
     chosen: Array = (out[:, 0] > 0).astype(np.int64) if out.shape[1] == 1 else out.argmax(axis=1)
     return chosen
 

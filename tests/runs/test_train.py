@@ -55,7 +55,7 @@ def test_the_run_folder():
     assert result["test"]["accuracy"] == pytest.approx(np.mean(scores))
     assert result["test_std"]["accuracy"] == pytest.approx(np.std(scores, ddof=1))
     assert len(log(run)) == 36
-    assert {path.suffix for path in run.run_dir.rglob("*.*")} == {
+    assert {path.suffix for path in run.run_dir.rglob("[!.]*.*")} == {
         ".yaml",
         ".json",
         ".jsonl",

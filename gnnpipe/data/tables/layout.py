@@ -100,7 +100,9 @@ def _separator(lines: list[str]) -> tuple[str, int]:
         width, count = widths.most_common(1)[0]
         if width > 1:
             # Spaces also stand within cells, so they separate only where nothing else does.
-            found.append((separator != " " and 2 * count > len(lines), count, -trust, separator, width))
+            found.append(
+                (separator != " " and 2 * count > len(lines), count, -trust, separator, width)
+            )
     *_, count, _, separator, width = max(found, default=(0, 0, ",", 1))
     return (separator, width) if separator != " " or count > 0.8 * len(lines) else (",", 1)
 

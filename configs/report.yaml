@@ -1,0 +1,3 @@
+run_dir: ???
+output: null
+trust: false

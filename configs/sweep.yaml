@@ -1,0 +1,2 @@
+run_dir: null
+resume: false

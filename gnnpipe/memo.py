@@ -1,0 +1,27 @@
+"""What the jobs of a sweep have in common, computed once."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Memo:
+    """Keeps the latest `size` results of each kind."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self._kept: dict[str, dict[Hashable, Any]] = {}
+
+    def get(self, kind: str, key: tuple[Any, ...], compute: Callable[[], Result]) -> Result:
+        """Sections of a config count by their content, and other objects by their hash."""
+        kept = self._kept.setdefault(kind, {})
+        name = tuple(repr(part) if isinstance(part, dict) else part for part in key)
+        if name not in kept:
+            if kind == "dataset":
+                # All else was made from the last dataset, and would only hold its memory.
+                self._kept = {kind: (kept := {})}
+            while len(kept) >= self.size:
+                del kept[next(iter(kept))]
+            kept[name] = compute()
+        return kept[name]

@@ -1,0 +1,169 @@
+"""What a trained model does with its test examples."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import shortest_path
+
+from gnnpipe.algorithms.simple import incoming
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.hints import Array
+from gnnpipe.nn.heads.diffpool import DiffPool
+from gnnpipe.runs.predict import Predictor
+from gnnpipe.runs.report.page import Page
+from gnnpipe.schema import Labels
+from gnnpipe.tasks.view import View
+from gnnpipe.training.objectives import choice
+
+_POINTS, _CLASSES, _GRAPHS, _DRAWN_NODES = 3000, 20, 4, 400
+
+
+def add_charts(page: Page, predictor: Predictor, dataset: Dataset, metric: str) -> None:
+    view, labels = predictor.test_view(dataset), predictor.schema.labels
+    truth, out = view.examples.labels, predictor.outputs(view)
+    if labels.kind == "classification":
+        _confusion(page, truth, choice(out), labels)
+    if labels.kind == "regression":
+        _residuals(page, truth[:, 0], out[:, 0], labels)
+    elif labels.outputs == 1 or labels.kind == "multilabel":
+        known = ~np.isnan(truth.ravel())
+        _ranking(page, truth.ravel()[known] == 1, out.ravel()[known])
+    _by_degree(page, view, out, predictor.objective.metrics[metric], metric)
+    h = predictor.node_embeddings(view)
+    _embeddings(page, view, h.cpu().numpy(), labels)
+    if isinstance(predictor.model.head, DiffPool):
+        _clusters(page, predictor, view)
+
+
+def _confusion(page: Page, truth: Array, guess: Array, labels: Labels) -> None:
+    count = len(labels.classes)
+    shown = np.sort(
+        (-np.bincount(truth[truth >= 0], minlength=count)).argsort(kind="stable")[:_CLASSES]
+    )
+    counts = (truth[:, None] == shown).T.astype(float) @ (guess[:, None] == shown)
+    names = [str(labels.classes[k])[:16] for k in shown]
+    note = f"The {_CLASSES} commonest of {count} classes." if count > _CLASSES else ""
+    with page.chart("Confusion on the test part", note) as axes:
+        shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set_xticks(range(len(shown)), names, rotation=90 * (max(map(len, names)) > 3))
+        axes.set_yticks(range(len(shown)), names)
+        axes.set(xlabel="predicted", ylabel="true")
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(
+                column,
+                row,
+                f"{counts[row, column]:.0f}",
+                ha="center",
+                va="center",
+                color=colour,
+                size=7,
+            )
+
+
+def _residuals(page: Page, truth: Array, out: Array, labels: Labels) -> None:
+    picked, scale = _some(len(truth)), labels.scale[0]
+    with page.chart(
+        "Residuals on the test part", "Of the first target." * (labels.outputs > 1)
+    ) as axes:
+        axes.scatter(
+            out[picked] * scale + labels.mean[0], (truth - out)[picked] * scale, 8, alpha=0.5
+        )
+        axes.axhline(0, color="grey", linewidth=1)
+        axes.set(xlabel="predicted", ylabel="true minus predicted")
+
+
+def _ranking(page: Page, positive: Array, scores: Array) -> None:
+    order = (-scores).argsort()
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    found = positive[order].cumsum()[ends]
+    recall = found / max(1, positive.sum())
+    with page.chart("Ranking on the test part", columns=2) as (roc, precision):
+        roc.plot([0, *(ends + 1 - found) / max(1, (~positive).sum())], [0, *recall])
+        roc.plot([0, 1], [0, 1], ":", color="grey")
+        roc.set(xlabel="false positive rate", ylabel="true positive rate")
+        precision.plot(recall, found / (ends + 1))
+        precision.set(xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+
+
+def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> None:
+    graph, anchors = view.graph, view.examples.anchors
+    what = {"graph": "graph size", "node": "degree"}.get(
+        view.level, "the lower degree of the two ends"
+    )
+    size = (graph.sizes if view.level == "graph" else np.diff(graph.undirected.neighbors.ptr))[
+        anchors
+    ].min(axis=1)
+    bucket = np.unique(np.quantile(size, np.linspace(0, 1, 7)[1:-1], method="lower")).searchsorted(
+        size
+    )
+    groups = [bucket == k for k in np.unique(bucket)]
+    with page.chart(f"Test {name} by {what}") as axes, np.errstate(invalid="ignore"):
+        names = [f"{size[g].min()} to {size[g].max()}\nn={g.sum():,}" for g in groups]
+        axes.bar_label(
+            axes.bar(names, [metric(view.examples.labels[g], out[g]) for g in groups]), fmt="%.3g"
+        )
+
+
+def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
+    picked, colours = _some(len(view.examples)), view.examples.labels
+    anchors, graph = view.examples.anchors[picked], view.graph
+    if view.level == "graph":
+        points = np.array([h[graph.nodes_of(one)].mean(axis=0) for one in anchors])
+    else:
+        points = h[anchors].prod(axis=1)
+    what = {"node": "nodes", "graph": "graphs (the mean of their nodes)"}.get(
+        view.level, "pairs (the product of their ends)"
+    )
+    with page.chart(
+        "Embeddings", f"Two principal components of test {what}, coloured by label."
+    ) as axes:
+        palette = (
+            "viridis" if not labels.classes else "tab10" if len(labels.classes) <= 10 else "tab20"
+        )
+        axes.scatter(
+            *_flat(points).T,
+            10,
+            colours.reshape(len(colours), -1)[picked, 0],
+            cmap=palette,
+            alpha=0.8,
+        )
+        axes.set(xticks=[], yticks=[])
+
+
+@torch.no_grad()
+def _clusters(page: Page, predictor: Predictor, view: View) -> None:
+    sizes = view.graph.sizes[view.examples.anchors[:, 0]]
+    drawn = np.append(np.flatnonzero(sizes <= _DRAWN_NODES), sizes.argmin())[:_GRAPHS]
+    assigned: list[torch.Tensor] = []
+    assign: Any = predictor.model.head.first_assign
+    with (
+        assign.register_forward_hook(lambda _, __, logits: assigned.append(logits.argmax(1))),
+        page.chart(
+            "DiffPool's clusters", "The first level, on test graphs.", _GRAPHS, 2.6
+        ) as panels,
+    ):
+        for axes in panels:
+            axes.set_axis_off()
+        for axes, index in zip(panels, dict.fromkeys(drawn.tolist()), strict=False):
+            one = replace(view, examples=view.examples[np.array([index])])
+            predictor.outputs(one)
+            graph, _ = view.graph.subgraph(view.graph.nodes_of(one.examples.anchors[0]))
+            hops = shortest_path(incoming(graph), directed=False, unweighted=True)
+            places = _flat(np.minimum(hops, hops[np.isfinite(hops)].max() + 1))
+            places += np.random.default_rng(0).normal(0, 0.02 * places.std() + 1e-9, places.shape)
+            axes.plot(*places[graph.edges].T, color="#b8c0ca", linewidth=0.6, zorder=1)
+            cluster = np.unique(assigned[-1][: graph.num_nodes].cpu(), return_inverse=True)[1]
+            axes.scatter(*places.T, 22, cluster % 10, cmap="tab10", vmin=0, vmax=9, zorder=2)
+
+
+def _flat(points: Array) -> Array:
+    centred = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)]).astype(np.float64)
+    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
+
+
+def _some(count: int) -> Array:
+    return np.random.default_rng(0).permutation(count)[:_POINTS]

@@ -1,0 +1,86 @@
+"""HTML pieces. Every text that passes through here is escaped."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from html import escape
+from io import BytesIO
+from typing import Any
+from warnings import catch_warnings
+
+import matplotlib
+from matplotlib.figure import Figure
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1080px; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.6rem; margin: 0 } h2 { font-size: 1.05rem; margin: 0 0 .5rem }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); gap: 1rem; margin-top: 1rem }
+section { border: 1px solid #dde2e8; border-radius: 8px; padding: 1rem; overflow-x: auto } .wide { grid-column: 1 / -1 }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { text-align: left; padding: .2rem .8rem .2rem 0; border-bottom: 1px solid #eef1f4 }
+img { width: 100% } pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f7f9; padding: .6rem; margin: 0 }
+p { margin: .5rem 0 0; color: #55606e } .alert { color: #a3301c; font-weight: 600 }
+"""
+_CHART_STYLE: Any = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+}
+
+
+class Page:
+    def __init__(self, title: str, subtitle: str) -> None:
+        self.title, self.subtitle = title, subtitle
+        self._sections: list[str] = []
+
+    def add(self, heading: str, *parts: str, wide: bool = False) -> None:
+        """`parts` are results of the functions below."""
+        self._sections.append(
+            f'<section class="{"wide" * wide}"><h2>{escape(heading)}</h2>{"".join(parts)}</section>'
+        )
+
+    @contextmanager
+    def chart(
+        self, heading: str, note: str = "", columns: int = 1, height: float = 3.2
+    ) -> Iterator[Any]:
+        """Gives the axes. The picture is embedded as an image, in which nothing can run."""
+        wide = columns > 2
+        # A glyph that the font lacks is no reason for a warning.
+        with (
+            matplotlib.rc_context(_CHART_STYLE),
+            catch_warnings(action="ignore", category=UserWarning),
+        ):
+            figure = Figure((10.4 if wide else 5, height), layout="constrained")
+            yield figure.subplots(1, columns)
+            figure.savefig(picture := BytesIO(), format="png", dpi=160)
+        image = f'<img alt="{escape(heading)}" src="data:image/png;base64,{b64encode(picture.getvalue()).decode()}">'
+        self.add(heading, image, text(note), wide=wide)
+
+    def html(self) -> str:
+        return (
+            '<!doctype html><html lang="en"><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f"<title>{escape(self.title)}</title><style>{_STYLE}</style><h1>{escape(self.title)}</h1>"
+            f"{text(self.subtitle)}<main>{''.join(self._sections)}</main></html>"
+        )
+
+
+def text(words: str | None, alert: bool = False) -> str:
+    return f'<p class="{"alert" * alert}">{escape(words)}</p>' if words else ""
+
+
+def code(words: str) -> str:
+    return f"<pre>{escape(words)}</pre>"
+
+
+def table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        shown = (
+            f"{c:.4f}" if isinstance(c, float) else f"{c:,}" if isinstance(c, int) else str(c)
+            for c in cells
+        )
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in shown) + "</tr>"
+
+    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"

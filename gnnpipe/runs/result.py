@@ -1,0 +1,64 @@
+"""`result.json`: the fits of a run, summed up."""
+
+import platform
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+import torch_geometric
+
+from gnnpipe import __version__
+from gnnpipe.training.objectives import merit
+
+Result = dict[str, Any]
+
+
+def summarize(fits: list[Result]) -> Result:
+    summary = {
+        "val": _over(fits, "val", statistics.fmean),
+        "test": _over(fits, "test", statistics.fmean),
+        "test_std": _over(fits, "test", deviation),
+    }
+    if baselines := [fit["baseline"] for fit in fits if "baseline" in fit]:
+        # Each fold chooses its own.
+        names: Any = " or ".join(
+            name for name, _ in Counter(b["name"] for b in baselines).most_common()
+        )
+        summary["baseline"] = {"name": names} | {
+            s: _over(baselines, s, statistics.fmean) for s in ("val", "test")
+        }
+    return summary
+
+
+def deviation(values: list[float]) -> float:
+    return statistics.stdev(values) if len(values) > 1 else 0.0
+
+
+def _over(
+    fits: list[Result], stage: str, statistic: Callable[[list[float]], float]
+) -> dict[str, float]:
+    """Of the fits in which the metric is defined."""
+    values = {name: [fit[stage].get(name, np.nan) for fit in fits] for name in fits[0][stage]}
+    defined = {name: [v for v in found if not np.isnan(v)] for name, found in values.items()}
+    return {name: float(statistic(found)) if found else np.nan for name, found in defined.items()}
+
+
+def verdict(result: Result) -> str | None:
+    """A sentence, if the model is no better than its baseline."""
+    metric, baseline = result["metric"], result.get("baseline")
+    if baseline is None or merit(metric, result["test"][metric]) > merit(
+        metric, baseline["test"][metric]
+    ):
+        return None
+    return f"The model does not beat its baseline ({baseline['name']}) in test {metric}."
+
+
+def versions() -> dict[str, str]:
+    libraries = {
+        module.__name__: str(module.__version__) for module in (torch, torch_geometric, np, numba)
+    }
+    return {"gnnpipe": __version__, "python": platform.python_version()} | libraries

@@ -1,0 +1,184 @@
+"""`-m`: one run for each combination of the listed values."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from rich import box
+from rich.table import Table
+
+from gnnpipe import config
+from gnnpipe.console import console, quietly, say
+from gnnpipe.errors import UserError
+from gnnpipe.memo import Memo
+from gnnpipe.runs import files
+from gnnpipe.runs.folder import RunFolder, readable
+from gnnpipe.runs.launch import launch
+from gnnpipe.runs.result import Result
+from gnnpipe.runs.spreadsheet import to_csv
+from gnnpipe.runs.train import train
+from gnnpipe.training.objectives import merit
+
+MAX_JOBS = 100_000
+# Enough for the folds of one dataset.
+_SHARED_RESULTS = 12
+_DATA_FIRST = ("task", "dataset", "split", "objective", "augment")
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    choices: dict[str, str]
+
+    @property
+    def result(self) -> Result | None:
+        run = RunFolder(self.folder)
+        return run.read_result() if run.finished else None
+
+    @property
+    def error(self) -> str:
+        path = self.folder.with_suffix(".error")
+        return path.read_text(encoding="utf-8") if path.exists() else "not run"
+
+
+def sweep(arguments: Sequence[str]) -> bool:
+    """Tells whether every job finished."""
+    for_hydra = [word for word in arguments if word.lstrip("+").startswith(("hydra/", "hydra."))]
+    own, rest = config.command_options(
+        "sweep", [word for word in arguments if word not in for_hydra]
+    )
+    overrides = config.parse(rest)
+    swept = [override.key_or_group for override in overrides if override.is_sweep_override()]
+    count = 1
+    for override in (o for o in overrides if o.is_sweep_override()):
+        if not override.is_discrete_sweep():
+            raise UserError(
+                f"'{override.input_line}' is a range to search. Use gnnpipe tune for that."
+            )
+        count *= sum(1 for _ in zip(override.sweep_iterator(), range(MAX_JOBS + 1), strict=False))
+    if count > MAX_JOBS:
+        raise UserError(
+            f"A sweep takes up to {MAX_JOBS:,} jobs. Use gnnpipe tune to search a larger space."
+        )
+    jobs = BasicSweeper.split_arguments(overrides, None)[0]
+    _refuse_if_none_is_valid(jobs)
+
+    folder = Path(str(own["run_dir"])) if own["run_dir"] else files.new_folder("sweep")
+    with files.locked(folder):
+        files.check_free(folder, "sweep.json" if own["resume"] else None)
+        plan = {"swept": swept, "jobs": jobs}
+        if (folder / "sweep.json").exists() and (saved := _read_plan(folder))["jobs"] != jobs:
+            changed = sorted(
+                {w for job in jobs for w in job} ^ {w for job in saved["jobs"] for w in job}
+            )
+            raise UserError(
+                f"Cannot resume {folder}: its jobs differ in {', '.join(changed) or 'their order'}."
+            )
+        files.write(folder / "sweep.json", files.to_json(plan, 2))
+        # Jobs that share their data follow each other, so that it is prepared once.
+        order = sorted(
+            range(len(jobs)),
+            key=lambda k: [
+                [w for w in jobs[k] if w.lstrip("+").startswith(p)] for p in _DATA_FIRST
+            ],
+        )
+        run = partial(_run_job, folder.absolute(), jobs, swept)
+        try:
+            launch(run, order, for_hydra, folder)
+        finally:
+            _memo.cache_clear()
+        ranked = ranking(folder)
+        files.write(folder / "sweep.csv", to_csv([_row(job) for job in ranked]))
+    _show(ranked, swept)
+    say(f"Saved in {folder}")
+    return all(job.result for job in ranked)
+
+
+def _refuse_if_none_is_valid(jobs: list[list[str]]) -> None:
+    errors = []
+    for job in jobs[:100]:
+        try:
+            config.compose(job)
+        except UserError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]
+
+
+@lru_cache(maxsize=1)
+def _memo(folder: Path) -> Memo:
+    """One for each process that works on a sweep."""
+    return Memo(_SHARED_RESULTS)
+
+
+def _run_job(folder: Path, jobs: list[list[str]], swept: list[str], index: int) -> None:
+    job = Job(folder / str(index), _choices(jobs[index], swept))
+    title = f"Job {index} ({' '.join(f'{key}={value}' for key, value in job.choices.items())})"
+    try:
+        # Always resuming lets a cluster's scheduler stop a job and start it again.
+        settings = config.compose(jobs[index]) | {"run_dir": str(job.folder), "resume": True}
+        with quietly():
+            result = train(settings, memo=_memo(folder)).result
+    except Exception as error:  # one job's failure, of whatever kind, must not stop the others
+        reason = str(error) if isinstance(error, UserError) else repr(error)
+        files.write(job.folder.with_suffix(".error"), reason)
+        say(f"{title} failed: {reason}")
+    else:
+        job.folder.with_suffix(".error").unlink(missing_ok=True)
+        say(f"{title}: val {result['metric']} {result['val'][result['metric']]:.4f}")
+
+
+def _choices(arguments: list[str], swept: list[str]) -> dict[str, str]:
+    given = dict(word.lstrip("+").partition("=")[::2] for word in arguments)
+    return {key: given[key] for key in swept}
+
+
+def _read_plan(folder: Path) -> dict[str, Any]:
+    with readable(folder):
+        return json.loads((folder / "sweep.json").read_bytes())
+
+
+def ranking(folder: Path) -> list[Job]:
+    """The best validation score first. Scores of different data or metrics are ranked apart."""
+    plan = _read_plan(folder)
+    jobs = [
+        Job(folder / str(k), _choices(job, plan["swept"])) for k, job in enumerate(plan["jobs"])
+    ]
+
+    def place(job: Job) -> tuple[Any, ...]:
+        if (result := job.result) is None:
+            return (True,)
+        return False, comparable(job), -merit(result["metric"], result["val"][result["metric"]])
+
+    return sorted(jobs, key=place)
+
+
+def comparable(job: Job) -> str:
+    """Jobs with the same answer have scores that can be compared."""
+    data = [f"{key}={value}" for key, value in job.choices.items() if key in ("task", "dataset")]
+    return " ".join([*data, (job.result or {}).get("metric", "")])
+
+
+def _row(job: Job) -> dict[str, Any]:
+    row: dict[str, Any] = {"job": job.folder.name} | job.choices
+    if (result := job.result) is None:
+        return row | {"error": job.error}
+    metric = result["metric"]
+    row |= {"metric": metric} | {key: result[key][metric] for key in ("val", "test", "test_std")}
+    if "baseline" in result:
+        row["baseline"] = result["baseline"]["test"][metric]
+    return row | {"seconds": result["seconds"]["total"]}
+
+
+def _show(jobs: list[Job], swept: list[str]) -> None:
+    names = ["job", *swept, "metric", "val", "test", "baseline"]
+    table = Table(*names, box=box.SIMPLE_HEAD)
+    for row in map(_row, jobs):
+        cells = [row.get(name, "failed" * (name == "val")) for name in names]
+        table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else cell for cell in cells))
+    console.print(table)

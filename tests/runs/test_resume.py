@@ -1,0 +1,128 @@
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import gnnpipe
+from gnnpipe.runs import files
+from gnnpipe.runs import train as training
+from gnnpipe.training.loop import Learner
+from tests.support import ROOT, random_dataset
+
+
+def learned(run_dir):
+    run = gnnpipe.load(run_dir)
+    log = [
+        (line["fit"], line["epoch"], line["train_loss"], line["lr"])
+        for line in run.folder.read_log()
+    ]
+    return (
+        [path.read_bytes() for path in sorted(Path(run_dir).glob("fits/*/model.safetensors"))],
+        log,
+        run.result["test"],
+    )
+
+
+def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
+    settings = [
+        "task=link",
+        "split.by=kfold",
+        "split.folds=3",
+        "runs=2",
+        "trainer.epochs=60",
+        "scheduler=cosine",
+        "device=cpu",
+    ]
+    gnnpipe.train(*settings, run_dir="whole", quiet=True)
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        *settings,
+        "run_dir=cut",
+        "resume=true",
+        "checkpoint_seconds=0.05",
+    ]
+    chance, log, stops = random.Random(0), Path("cut/metrics.jsonl"), 0
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        size = log.stat().st_size if log.exists() else 0
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
+            while process.poll() is None and (not log.exists() or log.stat().st_size <= size):
+                time.sleep(0.01)
+            time.sleep(chance.uniform(0.05, 0.4))
+            process.send_signal(stop)
+        stops += not Path("cut/result.json").exists()
+    assert stops >= 2
+    gnnpipe.train(run_dir="cut", resume=True, quiet=True, device="cpu")
+    assert learned("cut") == learned("whole")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "scheduler=one_cycle optimizer=sgd encoder.norm=batch",
+        "scheduler=plateau scheduler.patience=0 trainer.patience=4 optimizer.lr=0.3",
+        "augment=[node_id,known_labels,neighbor_sampling] optimizer._target_=torch.optim.Adagrad",
+        "task=graph head=diffpool",
+    ],
+)
+def test_resuming_after_a_full_disk(settings, monkeypatch):
+    arguments = [
+        *settings.split(),
+        "trainer.epochs=8",
+        "runs=2",
+        "device=cpu",
+        "quiet=true",
+        "checkpoint_seconds=0",
+    ]
+    gnnpipe.train(*arguments, run_dir="whole")
+    monkeypatch.setattr(training, "_SAVING_SHARE", 0)
+    sync, calls, failures = os.fsync, [], 0
+
+    def filling(descriptor):
+        calls.append(descriptor)
+        if len(calls) % 11 == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", filling)
+    while not Path("cut/result.json").exists():
+        try:
+            gnnpipe.train(*arguments, run_dir="cut", resume=True)
+        except OSError:
+            failures += 1
+    assert failures > 1
+    assert learned("cut") == learned("whole")
+
+
+def test_a_finished_run_is_not_trained_again(monkeypatch):
+    first = gnnpipe.train(experiment="smoke", run_dir="run")
+    monkeypatch.delattr(Learner, "step")
+    again = gnnpipe.train(run_dir="run", resume=True)
+    assert again.result == first.result
+    assert again.model.head.lin.weight.equal(first.model.head.lin.weight)
+
+
+def test_changes_are_refused_with_the_difference():
+    dataset, settings = (
+        random_dataset("node"),
+        {"experiment": "smoke", "run_dir": "run", "resume": True},
+    )
+    gnnpipe.train(dataset=dataset, **settings)
+    with pytest.raises(gnnpipe.UserError, match=r"encoder\.hidden was 64 and is 8"):
+        gnnpipe.train("encoder.hidden=8", dataset=dataset, **settings)
+    with pytest.raises(gnnpipe.UserError, match="the data's labels differ"):
+        gnnpipe.train(dataset=replace(dataset, labels=1 - dataset.labels), **settings)
+
+
+def test_one_writer_at_a_time():
+    with files.locked(Path("run")), pytest.raises(gnnpipe.UserError, match="Another process"):
+        gnnpipe.train(experiment="smoke", run_dir="run")

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import networkx as nx
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+from sklearn.linear_model import LinearRegression
+
+import gnnpipe
+from gnnpipe.training import baselines
+from tests.support import TASKS_AND_SETTINGS, pipeline, random_dataset, to_networkx
+
+
+def hidden(dataset, *overrides):
+    line = pipeline(*overrides)
+    views, objective, _ = line.hide(dataset, line.split(dataset)[0])
+    return views, objective
+
+
+def test_adamic_adar_matches_networkx():
+    views, objective = hidden(random_dataset("link", degree=8), "task=link")
+    (test,), predict = (
+        views["test"],
+        dict(baselines._for_links(views["train"], objective.labels))["adamic_adar"],
+    )
+    expected = [
+        score
+        for *_, score in nx.adamic_adar_index(
+            to_networkx(test.graph), test.examples.anchors.tolist()
+        )
+    ]
+    np.testing.assert_allclose(predict(test)[:, 0], expected)
+
+
+def test_features_alone_match_least_squares():
+    dataset = random_dataset("node", scale=5)
+    x = dataset.graph.x
+    y = x @ np.arange(5.0) + np.random.default_rng(0).normal(size=len(x))
+    views, objective = hidden(replace(dataset, labels=y, whole_classes=False))
+    train, test = (views[stage][0].examples.ids for stage in ("train", "test"))
+    expected = sk.root_mean_squared_error(
+        y[test], LinearRegression().fit(x[train], y[train]).predict(x[test])
+    )
+    found = baselines.best_baseline(views, objective, "rmse")
+    assert (found["name"], found["test"]["rmse"]) == ("features", pytest.approx(expected, rel=0.02))
+
+
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [("node", "label_propagation"), ("edge", "endpoint_means"), ("link", "adamic_adar")],
+)
+def test_structure_is_used_and_a_loss_to_it_is_said(task, name, capsys):
+    head = {"head": "dot"} if task == "link" else {}
+    result = gnnpipe.train(task=task, encoder="mlp", experiment="smoke", **head).result
+    assert result["baseline"]["name"] == name
+    assert result["baseline"]["test"][result["metric"]] > 0.7
+    assert "does not beat its baseline" in capsys.readouterr().out
+    assert "baseline" not in gnnpipe.train(task=task, experiment="smoke", baseline=False).result
+
+
+@pytest.mark.parametrize(("task", "setting"), TASKS_AND_SETTINGS)
+def test_random_labels_score_at_chance(task, setting):
+    dataset = random_dataset(task, setting, scale=20, degree=2)
+    found = baselines.best_baseline(
+        *hidden(dataset, f"task={task}", f"split={setting}", "split.ratios=[0.4,0.1,0.5]"), "auroc"
+    )
+    assert found["test"]["auroc"] == pytest.approx(0.5, abs=0.1)
