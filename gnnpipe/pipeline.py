@@ -177,10 +177,7 @@ class Pipeline:
             ]
             # Of several time windows, the last has seen the most.
             chain.fit(train[-1])
-            ready = {
-                stage: list(map(chain.apply, own))
-                for stage, own in (views | {"train": train}).items()
-            }
+            ready = {s: list(map(chain.apply, train if s == "train" else views[s])) for s in views}
             return Prepared(
                 fold,
                 ready,

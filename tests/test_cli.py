@@ -19,7 +19,7 @@ def test_the_readmes_first_command():
 
 
 def test_help_lists_the_options_without_torch():
-    code = "import sys; from gnnpipe.cli import main; main(['train', '--help']); assert 'torch' not in sys.modules"
+    code = "import sys, gnnpipe.cli; gnnpipe.cli.main(['train', '--help']); assert 'torch' not in sys.modules"
     output = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
     ).stdout

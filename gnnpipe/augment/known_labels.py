@@ -40,7 +40,7 @@ class KnownLabels(StepAugment):
         if step.training and view.knows_examples:
             hidden[table.find(examples.anchors)] = True
         # As in dropout, what is left makes up for what is hidden.
-        boost = len(table.keys) / max(1, len(table.keys) - np.count_nonzero(hidden))
+        boost = len(table.keys) / max(1, len(table.keys) - int(hidden.sum()))
 
         def of_nodes(nodes: Array) -> Array:
             if view.level == "node":

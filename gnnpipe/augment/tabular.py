@@ -90,5 +90,8 @@ def _blocks(x: Matrix | None, columns: tuple[Column, ...]) -> Iterator[tuple[Col
     start, by_column = 0, x if isinstance(x, np.ndarray) else x.tocsc()
     for column in columns:
         block = by_column[:, start : start + column.width]
-        yield column, block.toarray() if column.is_numeric and sp.issparse(block) else block
+        yield (
+            column,
+            block.toarray() if column.is_numeric and not isinstance(block, np.ndarray) else block,
+        )
         start += column.width

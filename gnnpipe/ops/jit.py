@@ -41,7 +41,7 @@ class Operation(torch.autograd.Function):
                 raise NotImplementedError("For second derivatives, use gnnpipe.ops.portable().")
             return cls.gradients(ctx, grad)
 
-        cls.backward = staticmethod(backward)  # type: ignore[assignment, method-assign]
+        cls.backward = staticmethod(backward)  # type: ignore[method-assign]
 
     @classmethod
     def run(cls, *args: Any) -> Tensor:

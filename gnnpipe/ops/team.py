@@ -28,7 +28,7 @@ _GRAIN = 1 << 15
 
 _torch_library = ctypes.CDLL(torch._C.__file__)
 _OPENMP = tuple(
-    ctypes.cast(getattr(_torch_library, name, None), ctypes.c_void_p).value
+    ctypes.cast(getattr(_torch_library, name, 0), ctypes.c_void_p).value
     for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 )
 # OpenMP's threads do not survive a fork, and a child that calls on them hangs.

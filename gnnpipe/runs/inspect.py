@@ -91,6 +91,7 @@ def _labels(view: View, labels: Labels) -> dict[str, str]:
         if (both := (u >= 0) & (v >= 0)).any():
             chance = np.square(labels.shares).sum()
             facts["Homophily"] = (
-                f"{np.mean(u[both] == v[both]):.0%} of {both.sum():,} training edges join one class ({chance:.0%} by chance)"
+                f"{np.mean(u[both] == v[both]):.0%} of {both.sum():,} training edges join one class "
+                f"({chance:.0%} by chance)"
             )
     return facts

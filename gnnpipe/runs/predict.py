@@ -16,7 +16,7 @@ from gnnpipe.console import quietly, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.tables.pairs import read_pairs
 from gnnpipe.errors import UserError
-from gnnpipe.graph import rows
+from gnnpipe.graph import Level, rows
 from gnnpipe.hints import Array, Count, Seed
 from gnnpipe.nn.model import Model
 from gnnpipe.pipeline import Pipeline, encoded
@@ -24,7 +24,6 @@ from gnnpipe.runs import output
 from gnnpipe.runs.folder import RunFolder, SavedFit
 from gnnpipe.runs.top_links import top_links
 from gnnpipe.runs.trust import check_trust
-from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.view import Examples, Step, View
 
 
@@ -146,7 +145,7 @@ class Predictor:
     def embeddings(self, dataset: Dataset) -> pd.DataFrame:
         """Of the nodes or, for task=graph, the mean of each graph's."""
         h, graph = self.node_embeddings(self._whole(dataset)).cpu().numpy(), dataset.graph
-        level = "graph" if self.level == "graph" else "node"
+        level: Level = "graph" if self.level == "graph" else "node"
         if level == "graph":
             totals = np.diff(
                 np.vstack([0 * h[:1], h.cumsum(axis=0, dtype=float)])[graph.node_ptr], axis=0
@@ -185,9 +184,9 @@ class Predictor:
             for view in views:
                 rest = rest[~np.isin(rest, view.examples.ids)]
                 yield stage, encoded(view, dataset, self.schema, self.objective)
-        for part in (*STAGES, "none"):
-            ids = rest if part == "none" else rest[np.isin(rest, fold.examples[part])]
-            rest = rest[~np.isin(rest, ids)]
+        # Left are the first time window, and the examples of no part.
+        in_training = np.isin(rest, fold.examples.train)
+        for part, ids in (("train", rest[in_training]), ("none", rest[~in_training])):
             if len(ids):
                 yield part, self._whole(dataset, ids)
 

@@ -18,19 +18,16 @@ Result = dict[str, Any]
 
 
 def summarize(fits: list[Result]) -> Result:
-    summary = {
+    summary: Result = {
         "val": _over(fits, "val", statistics.fmean),
         "test": _over(fits, "test", statistics.fmean),
         "test_std": _over(fits, "test", deviation),
     }
     if baselines := [fit["baseline"] for fit in fits if "baseline" in fit]:
         # Each fold chooses its own.
-        names: Any = " or ".join(
-            name for name, _ in Counter(b["name"] for b in baselines).most_common()
-        )
-        summary["baseline"] = {"name": names} | {
-            s: _over(baselines, s, statistics.fmean) for s in ("val", "test")
-        }
+        names = " or ".join(name for name, _ in Counter(b["name"] for b in baselines).most_common())
+        summary["baseline"] = {"name": names}
+        summary["baseline"] |= {s: _over(baselines, s, statistics.fmean) for s in ("val", "test")}
     return summary
 
 

@@ -28,7 +28,8 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
     exact = int(np.square(graph.sizes).sum()) <= EXACT_PAIRS
     if not exact and not isinstance(head, Dot):
         say(
-            f"Each node's candidates are the {max(count, _SHORTLIST)} with the nearest embeddings, and as many with the most paths to it."
+            f"Each node's candidates are the {max(count, _SHORTLIST)} with the nearest embeddings, "
+            "and as many with the most paths to it."
         )
     graph = replace(graph, weight=None)
     linked, near = incoming(graph).T.tocsr(), incoming(graph.undirected).astype(np.float32)

@@ -1,5 +1,6 @@
 """`gnnpipe tune`: a search on validation scores, then the winner over several seeds."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,7 +88,8 @@ def tune(arguments: Sequence[str]) -> Path:
         name = "best" if len(used) == 1 else f"best-fold{fold}"
         files.write(folder / f"{name}.yaml", yaml.safe_dump(settings, sort_keys=False))
         say(
-            f"Trial {best.number} wins with val {metric} {best.value:.4f}. Train it with: config={folder / name}.yaml"
+            f"Trial {best.number} wins with val {metric} {best.value:.4f}. "
+            f"Train it with: config={folder / name}.yaml"
         )
         winners.append((folder / f"{name}.yaml", folder / f"fold{fold}-trial{best.number}"))
 
@@ -160,11 +162,11 @@ class _Search:
     memo: Memo
 
     def run(self, trials: int | None, seconds: float | None) -> None:
-        deadline = time.monotonic() + (seconds or float("inf"))
+        deadline = time.monotonic() + (seconds or math.inf)
         while not self._count(TrialState.COMPLETE) or (
             time.monotonic() < deadline
             and self._count(TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
-            < (trials or float("inf"))
+            < (trials or math.inf)
         ):
             # The config as given goes first, so the winner is never worse than it.
             default = not self._count(TrialState.COMPLETE)
@@ -178,7 +180,9 @@ class _Search:
             trial.set_user_attr("arguments", arguments)
             try:
                 with quietly():
-                    outcome = f"{self.study.tell(trial, self._score(trial, arguments, float('inf') if default else deadline)).value:.4f}"
+                    score = self._score(trial, arguments, math.inf if default else deadline)
+                self.study.tell(trial, score)
+                outcome = f"{score:.4f}"
             except optuna.TrialPruned:
                 self.study.tell(trial, state=TrialState.PRUNED)
                 outcome = "pruned"
@@ -212,7 +216,7 @@ class _Search:
 
         with reusing_memory():
             pipeline.trainer.fit(learner, loaders["train"], loaders["val"], progress, check)
-        if (score := progress.best.val[learner.metric]) != score:
+        if math.isnan(score := progress.best.val[learner.metric]):
             raise UserError(
                 f"{learner.metric} is undefined on this validation part. Choose another metric."
             )

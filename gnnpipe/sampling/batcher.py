@@ -39,16 +39,17 @@ class Batcher:
         hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
         thinning = Thinning(hidden, step.drop, draw_seed(rng) if step.drop else 0)
         anchors = members = sizes = None
+        nodes: Array | None
         if view.level == "graph":
             graphs = examples.anchors[:, 0]
-            nodes: Array | None = self.graph.nodes_of(graphs)
+            nodes = self.graph.nodes_of(graphs)
             blocks, sizes = self._closed(nodes, thinning), self.graph.sizes[graphs].tolist()
             real = np.flatnonzero(self.graph.is_real[nodes])
             members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, sum(sizes))
         else:
             read = [self._ids(step, examples.anchors)]
             if self.needs.common_neighbors:
-                if hidden is not None and view.graph.edges is not self.graph.edges:
+                if step.hidden is not None and view.graph.edges is not self.graph.edges:
                     hidden = view.graph.joins(step.hidden)
                 ptr, shared = common_neighbors(view.graph, examples.anchors, hidden)
                 read.append(self._ids(step, shared))

@@ -52,9 +52,9 @@ class Cutter:
         """
         graph = self.graph
         hidden = _NONE_HIDDEN if thinning.hidden is None else thinning.hidden
-        choices = (hidden, float(thinning.drop), thinning.seed, fanout, seed)
+        targets, drop = targets.astype(np.int32, copy=False), float(thinning.drop)
         ptr, col, entry, boost, sources = _cut(
-            *graph.neighbors, targets.astype(np.int32, copy=False), self._slot, *choices
+            *graph.neighbors, targets, self._slot, hidden, drop, thinning.seed, fanout, seed
         )
         weight = boost if fanout < ALL or thinning.drop else None
         edge_x = None
@@ -140,7 +140,7 @@ def _cut(
     entry, boost = np.empty(most + widest, np.int32), np.empty(most, np.float32)
     filled = 0
     for position, node in enumerate(targets):
-        first, count = ptr[node], np.int64(ptr[node + 1] - ptr[node])
+        first, count = ptr[node], int(ptr[node + 1] - ptr[node])
         # Unless some are left out, a hub's entries need not be listed before a few are drawn.
         listed = len(hidden) > 0 or drop > 0 or count <= fanout
         if listed:

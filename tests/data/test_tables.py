@@ -349,7 +349,8 @@ def test_scaffolds_stay_together():
             27_806,
         ),
         (
-            "edges=@twitch_engb/ENGB_edges.csv nodes=@twitch_engb/ENGB_target.csv label=mature node_features=@twitch_engb/ENGB.json",
+            "edges=@twitch_engb/ENGB_edges.csv nodes=@twitch_engb/ENGB_target.csv"
+            " label=mature node_features=@twitch_engb/ENGB.json",
             7126,
             35_324,
         ),
@@ -365,13 +366,15 @@ def test_scaffolds_stay_together():
         ),
         ("edge edges=@epinions_signed/soc-sign-epinions.txt.gz", 131_828, 841_372),
         (
-            "edges=@email_eu_core/email-Eu-core.txt nodes=@email_eu_core/email-Eu-core-department-labels.txt directed=true",
+            "edges=@email_eu_core/email-Eu-core.txt nodes=@email_eu_core/email-Eu-core-department-labels.txt"
+            " directed=true",
             1005,
             25_571,
         ),
         ("link edges=@facebook_combined/facebook_combined.txt", 4039, 88_234),
         (
-            "edge edges=@movielens_latest_small/ratings.csv nodes=@movielens_latest_small/movies.csv bipartite=true ignore=[timestamp]",
+            "edge edges=@movielens_latest_small/ratings.csv nodes=@movielens_latest_small/movies.csv"
+            " bipartite=true ignore=[timestamp]",
             610 + 9742,
             100_836,
         ),

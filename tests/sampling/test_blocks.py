@@ -89,7 +89,8 @@ def test_samples_are_uniform_distinct_and_weighted_up(hide):
         (
             "node",
             "transductive",
-            "augment=[subgraph_sampling] augment.subgraph_sampling.method=cluster augment.subgraph_sampling.nodes=50",
+            "augment=[subgraph_sampling] augment.subgraph_sampling.method=cluster "
+            "augment.subgraph_sampling.nodes=50",
         ),
     ],
 )

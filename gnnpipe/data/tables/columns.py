@@ -43,8 +43,9 @@ def read_labels(
         return np.where(np.isin(values.numbers, markers), np.nan, values.numbers)
     texts = values.texts.astype(str)
     if values.kind == "text" and missing is None and "NA" in texts:
+        row = int(np.argmax(values.codes == texts.tolist().index("NA")))
         raise UserError(
-            f"{table.where(int(np.argmax(values.codes == texts.tolist().index('NA'))), column)} may be a class "
+            f"{table.where(row, column)} may be a class "
             "or a missing label. Set dataset.missing=[NA] if it is missing, and else dataset.missing=[]."
         )
     # Spellings that differ only in letter case are one class, named by the first of them.
@@ -91,7 +92,7 @@ def _replayed(table: Table, name: str, kind: ColumnKind, spelling: Spelling) -> 
             f"The model was trained with a column '{name}', and {table.title} has none."
         )
     read_as = kind if kind in ("number", "boolean", "date") else "text"
-    return _block(name, spelling.read(table, column, read_as), True, kind == "tags")  # type: ignore[arg-type]
+    return _block(name, spelling.read(table, column, read_as), True, kind == "tags")
 
 
 def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -> Block:

@@ -87,8 +87,8 @@ def gml(path: Path) -> Records:
         if key == "]":
             stack.pop()
         elif (value := next(tokens, "")) == "[":
-            stack[-1].append((key, inner := []))
-            stack.append(inner)
+            stack.append([])
+            stack[-2].append((key, stack[-1]))
         else:
             stack[-1].append((key, html.unescape(value.strip('"'))))
     if len(stack) != 1:

@@ -33,7 +33,7 @@ def read_pairs(source: Any, dataset: Dataset, settings: dict[str, Any]) -> Array
                 table.fetch(table.text(column), "")
             )
         named = all(table.position(title) is not None for title in titles)
-        ends = roles.ends(table, *(titles if named else (None, None)), free)
+        ends = roles.ends(table, titles[0] if named else None, titles[1] if named else None, free)
 
         sides = np.zeros(graph.num_nodes, int) if graph.node_type is None else graph.node_type
         spaces = sides + (0 if names.graphs is None else 2 * graph.graph_of)

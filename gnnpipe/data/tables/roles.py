@@ -7,7 +7,19 @@ from gnnpipe.data.tables.layout import simplified
 from gnnpipe.data.tables.table import ColumnName, Table
 from gnnpipe.errors import UserError
 
-_ENDS = [("source", "target"), ("src", "dst"), ("src", "dest"), ("source", "destination"), ("from", "to"), ("head", "tail"), ("u", "v"), ("start", "end"), ("origin", "destination"), ("sender", "receiver"), ("sender", "recipient")]  # fmt: skip
+_ENDS = [
+    ("source", "target"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("source", "destination"),
+    ("from", "to"),
+    ("head", "tail"),
+    ("u", "v"),
+    ("start", "end"),
+    ("origin", "destination"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+]
 USUAL = {
     "id": ("id", "node", "nodeid"),
     "graph_id": ("graphid", "graph"),
@@ -57,9 +69,7 @@ def ends(
         raise UserError(
             f"An edge table needs two columns of ids, and {table.title} has only {table.names}."
         )
-    if len(free) == 2 and not are_ends(
-        *(table.names[column] for column in reversed(free)), paired=False
-    ):
+    if len(free) == 2 and not are_ends(table.names[free[1]], table.names[free[0]], paired=False):
         return free[0], free[1]
     pairs = list(combinations(free[:32], 2))
     both_orders = [*pairs, *((b, a) for a, b in pairs)]

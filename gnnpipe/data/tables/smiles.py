@@ -10,7 +10,7 @@ from gnnpipe.data.dataset import Dataset, Names
 from gnnpipe.data.molecules import from_smiles
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import read_labels
-from gnnpipe.data.tables.source import TableOptions
+from gnnpipe.data.tables.options import TableOptions
 from gnnpipe.data.tables.table import ColumnName, reading
 
 _ROWS_NAMED = 20
@@ -43,10 +43,10 @@ class Molecules(TableOptions):
         names = [table.names[c] for c in label_columns]
         say(f"Columns: smiles: {table.names[column]}; label: {', '.join(names)}")
         if len(invalid := np.sort(np.delete(order, valid)) + 1):
-            more = ", ..." if len(invalid) > _ROWS_NAMED else ""
-            say(
-                f"  {table.title}: left out {len(invalid):,} invalid SMILES, in data rows {', '.join(map(str, invalid[:_ROWS_NAMED]))}{more}"
+            shown = ", ".join(map(str, invalid[:_ROWS_NAMED])) + ", ..." * (
+                len(invalid) > _ROWS_NAMED
             )
+            say(f"  {table.title}: left out {len(invalid):,} invalid SMILES, in data rows {shown}")
         kept = order[valid]
         return replace(
             dataset,

@@ -19,7 +19,8 @@ _DECORATION = r"^[$€£]\s*|\s*[$€£%]$|(?<=\d)[ '\u00a0\u202f](?=\d{3})"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    rf"(?:[a-z]+, )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}"
+    rf"(?:[a-z]+, )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}"
+    rf"|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}"
     rf"|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d.*)?",
     re.IGNORECASE,
 )

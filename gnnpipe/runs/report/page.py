@@ -5,22 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
 
 import matplotlib
 from matplotlib.figure import Figure
 
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1080px; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.6rem; margin: 0 } h2 { font-size: 1.05rem; margin: 0 0 .5rem }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); gap: 1rem; margin-top: 1rem }
-section { border: 1px solid #dde2e8; border-radius: 8px; padding: 1rem; overflow-x: auto } .wide { grid-column: 1 / -1 }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .2rem .8rem .2rem 0; border-bottom: 1px solid #eef1f4 }
-img { width: 100% } pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f7f9; padding: .6rem; margin: 0 }
-p { margin: .5rem 0 0; color: #55606e } .alert { color: #a3301c; font-weight: 600 }
-"""
 _CHART_STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
@@ -55,14 +46,16 @@ class Page:
             figure = Figure((10.4 if wide else 5, height), layout="constrained")
             yield figure.subplots(1, columns)
             figure.savefig(picture := BytesIO(), format="png", dpi=160)
-        image = f'<img alt="{escape(heading)}" src="data:image/png;base64,{b64encode(picture.getvalue()).decode()}">'
+        source = f"data:image/png;base64,{b64encode(picture.getvalue()).decode()}"
+        image = f'<img alt="{escape(heading)}" src="{source}">'
         self.add(heading, image, text(note), wide=wide)
 
     def html(self) -> str:
+        style = Path(__file__).with_name("style.css").read_text()
         return (
             '<!doctype html><html lang="en"><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f"<title>{escape(self.title)}</title><style>{_STYLE}</style><h1>{escape(self.title)}</h1>"
+            f"<title>{escape(self.title)}</title><style>{style}</style><h1>{escape(self.title)}</h1>"
             f"{text(self.subtitle)}<main>{''.join(self._sections)}</main></html>"
         )
 

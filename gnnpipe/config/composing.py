@@ -1,77 +1,40 @@
-"""Hydra's configs, checked and turned into plain values. Nothing here imports torch."""
+"""From arguments to one checked config of plain values."""
 
-import inspect
 import os
-import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import platformdirs
-import yaml
 from hydra import compose as hydra_compose
 from hydra import initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException, OverrideParseException
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from gnnpipe.config.arguments import as_text, parse, with_files
+from gnnpipe.config.registry import CONFIG_DIR, Config, groups, option, tasks_of
 from gnnpipe.errors import UserError, unknown
-
-Config = dict[str, Any]
 
 # Stands in a saved config for data that was handed over in Python.
 IN_MEMORY = "<in memory>"
 FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features")
 _NAMED = ("task", "dataset", "split", "encoder", "head")
 
-_PACKAGE = Path(__file__).resolve().parent
-# A wheel carries the configs inside the package; a checkout keeps them beside it.
-CONFIG_DIR = (
-    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-)
-
-
-@cache
-def groups() -> dict[str, list[str]]:
-    folders = sorted(path for path in CONFIG_DIR.iterdir() if path.is_dir())
-    return {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
-
-
-def option(group: str, name: str) -> Config:
-    """One YAML file as it stands."""
-    return yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_bytes()) or {}
-
-
-def parse(arguments: Sequence[str]) -> list[Override]:
-    parser = OverridesParser.create()
-    overrides = []
-    for argument in arguments:
-        try:
-            overrides.append(parser.parse_override(argument))
-        except (OverrideParseException, HydraException) as error:
-            raise UserError(
-                f"Cannot read '{argument}'. Write KEY=VALUE, and quote a value that has brackets, "
-                "commas or other signs in it: \"dataset.path='my file (1).npz'\"."
-            ) from error
-    return overrides
-
 
 def compose(arguments: Sequence[str], complete: bool = True) -> Config:
     """`train.yaml` with the overrides applied, every name checked and every folder filled in."""
-    overrides = parse(_with_files(arguments))
+    overrides = parse(with_files(arguments))
     choices = _choices(overrides)
     chain = choices.pop("augment", None)
     composed = deepcopy(
         _hydra(
             *(
-                f"{key}={_text(names if len(names) > 1 else names[0])}"
+                f"{key}={as_text(names if len(names) > 1 else names[0])}"
                 for key, names in choices.items()
             )
         )
@@ -107,7 +70,7 @@ def reopened(saved: Config, arguments: Sequence[str]) -> Config:
     Its text is never interpolated, since it may be someone else's.
     """
     data_dir = saved["data_dir"] if Path(saved["data_dir"]).is_dir() else None
-    config = saved | {
+    config: Config = saved | {
         "data_dir": data_dir,
         "cache_dir": None,
         "cache_gb": option("", "train")["cache_gb"],
@@ -224,54 +187,6 @@ def _hydra(*choices: str) -> DictConfig:
         return hydra_compose("train", list(choices), return_hydra_config=True)
 
 
-def _with_files(arguments: Sequence[str]) -> list[str]:
-    """`config=FILE` stands for the settings in that file, which the other arguments override."""
-    paths = [str(o.value()) for o in parse(arguments) if o.key_or_group == "config"]
-    typed = [word for word in arguments if not word.startswith("config=")]
-    given = {override.key_or_group for override in parse(typed)}
-    saved = {key: value for path in paths for key, value in read_yaml(Path(path)).items()}
-    return [*as_arguments({key: value for key, value in saved.items() if key not in given}), *typed]
-
-
-def read_yaml(path: Path) -> Config:
-    try:
-        content = OmegaConf.to_container(OmegaConf.load(path.expanduser()))
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold lines of KEY: VALUE.")
-    return {str(key): value for key, value in content.items()}
-
-
-def as_settings(arguments: Sequence[str]) -> Config:
-    """Arguments as a mapping, in which the last value of a key counts."""
-    return {"+" * o.is_add() + o.key_or_group: o.value() for o in parse(_with_files(arguments))}
-
-
-def as_arguments(options: dict[str, Any], prefix: str = "") -> list[str]:
-    """A mapping as arguments. Nested keys are joined by dots; `name` chooses a group's option."""
-    arguments, custom = [], "_target_" in options
-    for key, value in options.items():
-        if isinstance(value, dict):
-            arguments += as_arguments(value, f"{prefix}{key}.")
-        elif key == "name" and prefix[:-1] in groups() and not custom:
-            arguments.append(f"{prefix[:-1]}={_text(value)}")
-        else:
-            arguments.append(f"{'+' * custom}{prefix}{key}={_text(value)}")
-    return arguments
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, type):
-        return f"{value.__module__}.{value.__qualname__}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_text, value))}]"
-    if isinstance(value, str | os.PathLike):
-        # A backslash stops OmegaConf from reading ${...} in a user's text as a reference.
-        return QuotedString(os.fspath(value).replace("${", r"\${"), Quote.single).with_quotes()
-    return "null" if value is None else str(value)
-
-
 def _assign(config: DictConfig, override: Override) -> None:
     key = override.key_or_group
     known = list(_keys(OmegaConf.to_container(config)))
@@ -291,16 +206,6 @@ def _assign(config: DictConfig, override: Override) -> None:
     OmegaConf.update(
         config, key, None if override.is_delete() else override.value(), force_add=True
     )
-
-
-def flattened(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted key."""
-    for name, value in node.items():
-        yield from (
-            flattened(value, f"{prefix}{name}.")
-            if isinstance(value, dict)
-            else [(f"{prefix}{name}", value)]
-        )
 
 
 def _keys(node: Any, prefix: str = "") -> Iterable[str]:
@@ -326,56 +231,3 @@ def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
             raise UserError(
                 f"{group}={name} does not fit task={task}. These do: {', '.join(fitting)}."
             )
-
-
-def tasks_of(group: str, name: str) -> list[str]:
-    content = option(group, name)
-    tasks: list[str] = (content.get(name, {}) if group == "augment" else content).get(
-        "fits", groups()["task"]
-    )
-    return tasks
-
-
-def bind(section: Config, where: str, target: Any = None, **context: Any) -> Callable[..., Any]:
-    """The section's `_target_` with its values checked against the annotations and bound.
-
-    Whatever it names from `context` is bound too.
-    """
-    values = {key: value for key, value in section.items() if key != "_target_"}
-    target = target or locate(section, where)
-    parameters = inspect.signature(target).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    hints: dict[str, Any] = {}
-    if getattr(target, "__module__", "").startswith("gnnpipe."):
-        hints = get_type_hints(
-            target.__init__ if inspect.isclass(target) else target, include_extras=True
-        )
-    for key, value in values.items():
-        name = f"{where}.{key}".lstrip(".")
-        if key not in parameters and not takes_any:
-            raise unknown("key", name, (f"{where}.{parameter}" for parameter in parameters))
-        if key in hints:
-            values[key] = checked(name, value, hints[key])
-    return partial(target, **{key: context[key] for key in context if key in parameters}, **values)
-
-
-def locate(section: Config, where: str) -> Any:
-    try:
-        return pkgutil.resolve_name(str(section["_target_"]))
-    except (ImportError, ValueError, AttributeError) as error:
-        raise UserError(
-            f"{where}._target_: cannot import '{section['_target_']}' ({error})."
-        ) from error
-
-
-@cache
-def _adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
-
-
-def checked(name: str, value: Any, hint: Any) -> Any:
-    try:
-        return _adapter(hint).validate_python(value)
-    except ValidationError as error:
-        reasons = "; ".join(dict.fromkeys(problem["msg"].lower() for problem in error.errors()))
-        raise UserError(f"{name}={value} is not valid: {reasons}.") from error

@@ -1,0 +1,34 @@
+"""Hydra's configs, checked and turned into plain values. Nothing here imports torch."""
+
+from gnnpipe.config.arguments import as_arguments, as_settings, flattened, parse, read_yaml
+from gnnpipe.config.binding import bind, checked, locate
+from gnnpipe.config.composing import (
+    FILE_KEYS,
+    IN_MEMORY,
+    command_options,
+    compose,
+    own_hydra,
+    reopened,
+)
+from gnnpipe.config.registry import Config, groups, option, tasks_of
+
+__all__ = [
+    "FILE_KEYS",
+    "IN_MEMORY",
+    "Config",
+    "as_arguments",
+    "as_settings",
+    "bind",
+    "checked",
+    "command_options",
+    "compose",
+    "flattened",
+    "groups",
+    "locate",
+    "option",
+    "own_hydra",
+    "parse",
+    "read_yaml",
+    "reopened",
+    "tasks_of",
+]
