@@ -31,7 +31,8 @@ def sweep(folder: Path) -> None:
         ("encoder", "encoder.layers", "encoder.hidden"), (CONVS, LAYERS, WIDTHS), strict=True
     )
     swept = [f"{key}={','.join(map(str, values))}" for key, values in grid]
-    fixed = "dataset=cora head=identity encoder.input_dropout=0.5 trainer.epochs=200 trainer.patience=null"
+    fixed = "dataset=cora head=identity encoder.residual=false "
+    fixed += "encoder.input_dropout=0.5 trainer.epochs=200 trainer.patience=null"
     ours, _ = timed(
         "-m", "gnnpipe", "train", "-m", *swept, *fixed.split(), f"run_dir={folder}/sweep"
     )

@@ -4,6 +4,7 @@ defaults:
   - override /split: graph
   - override /encoder: gin
   - override /head: mean
+  - override /scheduler: cosine
 
 task:
   _target_: gnnpipe.tasks.graph.GraphTask

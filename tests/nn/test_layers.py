@@ -142,7 +142,13 @@ def test_every_parameter_of_the_stack_learns(encoder, stack):
 
 
 def test_the_stack_equals_pygs():
-    settings = "encoder=sage", "encoder.layers=3", "encoder.norm=batch", "head=identity"
+    settings = (
+        "encoder=sage",
+        "encoder.layers=3",
+        "encoder.norm=batch",
+        "encoder.residual=false",
+        "head=identity",
+    )
     learner, loaders = setup(random_dataset("node", classes=3), *settings)
     theirs = pyg.GraphSAGE(5, 16, 3, 3, norm="batch_norm")
     for level, conv in zip(learner.model.encoder.levels, theirs.convs, strict=True):
