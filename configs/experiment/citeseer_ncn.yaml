@@ -15,7 +15,10 @@ metric: hits@100
 encoder:
   hidden: 256
   layers: 1
-  input_dropout: 0.7
+  input_dropout: 0.85
+  norm: layer
+  activation: tanh
+  plain_last: false
   dropout: 0.0
 head:
   dropout: 0.3

@@ -20,7 +20,8 @@ def synthetic(
     """Nodes have a hidden place on a circle and link to nodes nearby.
 
     Features are a very noisy view of the place, and labels follow from it, so a model gains
-    much by pooling over neighbours. An edge's place is midway between its ends'.
+    much by pooling over neighbours. A node's first feature shifts its label too, so neighbours'
+    labels are not the whole answer. An edge's place is midway between its ends'.
     """
     rng = np.random.default_rng(seed)
     place = rng.random(nodes)
@@ -37,7 +38,8 @@ def synthetic(
         return dataset
     if level == "edge":
         place = np.angle(np.exp(2j * np.pi * place)[dataset.graph.edges].sum(1)) / (2 * np.pi) % 1
-    return with_labels(dataset, _labels(1 - np.abs(2 * place - 1), labels, 4), level)
+    amount = 1 - np.abs(2 * place - 1) + (0.1 * x[:, 0] if level == "node" else 0)
+    return with_labels(dataset, _labels(amount, labels, 4), level)
 
 
 def synthetic_graphs(graphs: Count, labels: Labelling, seed: Seed, level: Level) -> Dataset:
@@ -68,7 +70,7 @@ def _labels(amount: Array, kind: Labelling, classes: int) -> Array:
         return 100 * amount
     if kind == "multilabel":
         return np.abs(amount[:, None] - np.linspace(0.2, 0.8, classes)) < 0.2
-    return np.minimum(amount * classes, classes - 1).astype(np.int64)
+    return np.clip(amount * classes, 0, classes - 1).astype(np.int64)
 
 
 def csl(seed: Seed, level: Level) -> Dataset:

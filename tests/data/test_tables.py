@@ -250,6 +250,12 @@ def test_node_features_follow_the_node_table(name):
         ({"edges": "u,v,date\n1,2,01/02/2024\n2,3,03/04/2024\n"}, "task=link", "dataset.day_first"),
         ({"edges": "u;v;amount\n1;2;1,250\n2;3;7\n"}, "task=link", "may be 1250 or 1.25"),
         ({"edges": ""}, "task=link", "has no rows"),
+        ({"edges": "u,v\n1,\n2,\n"}, "task=link", "Most edges lack an end"),
+        (
+            {"edges": EDGES, "nodes": NODES + "Total,,4000,,,\n"},
+            "dataset.label=churned",
+            "row of totals",
+        ),
         ({"edges": EDGES}, "", "set dataset.nodes"),
         (
             {"edges": "u,v\n0,1\n1,2\n", "nodes": "id,new_id,y\n0,2,0\n1,1,0\n2,0,1\n"},

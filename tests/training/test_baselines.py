@@ -53,7 +53,7 @@ def test_structure_is_used_and_a_loss_to_it_is_said(task, name, capsys):
     head = {"head": "dot"} if task == "link" else {}
     result = gnnpipe.train(task=task, encoder="mlp", experiment="smoke", **head).result
     assert result["baseline"]["name"] == name
-    assert result["baseline"]["test"][result["metric"]] > 0.7
+    assert result["baseline"]["test"][result["metric"]] > 0.6
     assert "does not beat its baseline" in capsys.readouterr().out
     assert "baseline" not in gnnpipe.train(task=task, experiment="smoke", baseline=False).result
 

@@ -1,6 +1,7 @@
 """From a table's columns to labels and raw features. Scaling and vocabularies are fitted later."""
 
 import json
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def read_labels(
             "or a missing label. Set dataset.missing=[NA] if it is missing, and else dataset.missing=[]."
         )
     # Spellings that differ only in letter case are one class, named by the first of them.
-    _, first, same = np.unique(np.char.lower(texts), return_index=True, return_inverse=True)
+    _, first, same = np.unique(list(map(_folded, texts)), return_index=True, return_inverse=True)
     absent = np.isin(np.char.lower(texts), _NO_LABEL) | np.isin(texts, list(missing or ()))
     labels = np.append(np.where(absent, "", texts[first][same]), "")[values.codes]
     return np.where(np.isnan(values.numbers), "", labels) if values.kind != "text" else labels
@@ -99,7 +100,7 @@ def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -
     if values.kind != "text":
         unit = _SECONDS_A_DAY if values.kind == "date" else 1
         return Column(name, values.kind, trusted=trusted), values.numbers[:, None] / unit
-    texts = [text.casefold() for text in values.texts]
+    texts = list(map(_folded, values.texts))
     tags = sum("|" in text for text in texts) > len(texts) / 4 if tags is None else tags
     parts = (
         [[tag.strip() for tag in text.split("|")] for text in texts]
@@ -108,6 +109,11 @@ def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -
     )
     categories, matrix = _indicators([*parts, []])
     return Column(name, "tags" if tags else "category", categories, trusted), matrix[values.codes]
+
+
+def _folded(text: str) -> str:
+    """The same for texts that differ only in letter case or in how Unicode composes them."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _indicators(lists: list[list[str]]) -> tuple[tuple[str, ...], sp.csr_array]:

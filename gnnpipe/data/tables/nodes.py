@@ -15,6 +15,7 @@ from gnnpipe.hints import Array
 Cell = tuple[Table, int]
 # Fewer edges than this can miss each other's ends by chance.
 _EVIDENT_EDGES = 50
+_SUMS = ("total", "totals", "grandtotal", "sum")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ def number_nodes(
         raise UserError(
             f"No id in {listed[0].where(0, listed[1])} occurs among the edges, such as "
             f"{edges.where(0, ends[0])}. Spell them alike, or set dataset.id."
+        )
+    if (
+        listed
+        and len(last := codes[2][-1:])
+        and not (is_source | is_target)[last[0]]
+        and simplified(ids[last[0]]) in _SUMS
+    ):
+        raise UserError(
+            f"{listed[0].where(len(codes[2]) - 1, listed[1])} is a row of totals. Delete it."
         )
     shared = int((is_source & is_target).sum())
     if bipartite is None:

@@ -170,6 +170,10 @@ def _report_nodes(
 ) -> None:
     if lost := edges.rows - len(row["edges"]):
         first, end = np.argwhere(numbering.edges < 0)[0]
+        if lost > edges.rows / 2:
+            raise UserError(
+                f"Most edges lack an end, as at {edges.where(first, ends[end])}. Check dataset.src and dataset.dst."
+            )
         say(
             f"  Left out {lost:,} edge(s) with an end missing, the first at {edges.where(first, ends[end])}"
         )

@@ -102,7 +102,7 @@ def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> No
     )
     groups = [bucket == k for k in np.unique(bucket)]
     with page.chart(f"Test {name} by {what}") as axes, np.errstate(invalid="ignore"):
-        names = [f"{size[g].min()} to {size[g].max()}\nn={g.sum():,}" for g in groups]
+        names = [f"{_span(size[g])}\nn={g.sum():,}" for g in groups]
         axes.bar_label(
             axes.bar(names, [metric(view.examples.labels[g], out[g]) for g in groups]), fmt="%.3g"
         )
@@ -163,6 +163,10 @@ def _clusters(page: Page, predictor: Predictor, view: View) -> None:
 def _flat(points: Array) -> Array:
     centred = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)]).astype(np.float64)
     return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
+
+
+def _span(values: Array) -> str:
+    return " to ".join(map(str, sorted({values.min(), values.max()})))
 
 
 def _some(count: int) -> Array:
