@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS := dev,launchers,molecules,ogb,tensorboard,tune
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -21,5 +22,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@

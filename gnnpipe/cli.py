@@ -66,8 +66,6 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    # As under `python train.py`, a `_target_` may name a module in the working folder.
-    sys.path.append("")
     try:
         if {"-h", "--help"} & {command, *rest}:
             print(_help([word for word in rest if "=" in word]))
@@ -77,11 +75,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             COMMANDS[command](rest)
         else:
             raise unknown("command", command, COMMANDS)
-    except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (UserError, OSError, MemoryError) as error:
+        print(f"Error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
+        print("Stopped. Add run_dir=DIR resume=true to continue a run or a sweep.", file=sys.stderr)
         return 130
     return 0
 

@@ -4,18 +4,16 @@ load -> split -> hide what the stage may not see -> augment -> batch -> encoder 
 """
 
 import inspect
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.optim import SGD, Adam, AdamW
 from torch_geometric.data import Dataset as PyGDataset
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
-from gnnpipe.augment.tabular import encode, fit_columns, refuse_label_copies
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.batch import Needs
 from gnnpipe.cache import Cache
@@ -24,7 +22,6 @@ from gnnpipe.data.dataset import Dataset, Request, Source
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
-from gnnpipe.graph import Graph
 from gnnpipe.hints import Count, NonNegative, Seed
 from gnnpipe.memo import Memo
 from gnnpipe.nn.encoder import Stack
@@ -34,8 +31,8 @@ from gnnpipe.sampling.loader import Loader
 from gnnpipe.schema import Schema
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
-from gnnpipe.tasks.view import Step, View
 from gnnpipe.training.baselines import best_baseline
+from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.flat import flatten
 from gnnpipe.training.loop import Learner, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
@@ -98,12 +95,10 @@ class Pipeline:
 
     def load(self, source: Any = None, kinds: Any = None) -> Dataset:
         """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name."""
+        if source is not None or kinds is not None:
+            return self._read(source, kinds)
         key = self.config["dataset"], self.task.level, self.setting.column, self.options.data_dir
-        return (
-            self.memo.get("dataset", key, self._read)
-            if source is kinds is None
-            else self._read(source, kinds)
-        )
+        return self.memo.get("dataset", key, self._read)
 
     def _read(self, source: Any = None, kinds: Any = None) -> Dataset:
         level, store = self.task.level, Store(self.options.data_dir)
@@ -124,38 +119,17 @@ class Pipeline:
         return source if isinstance(source, Dataset) else from_pyg(source, level)
 
     def split(self, dataset: Dataset) -> list[Fold]:
-        return self.memo.get(
-            "folds",
-            (dataset, self.task, self.setting),
-            lambda: self.task.folds(dataset, self.setting),
-        )
+        key = dataset, self.task, self.setting
+        return self.memo.get("folds", key, lambda: self.task.folds(dataset, self.setting))
 
     def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
         """Each stage's views, with labels and tables' columns encoded as training suggests."""
-        return self.memo.get(
-            "views", (dataset, fold, self.objective), lambda: self._hide(dataset, fold)
-        )
 
-    def _hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
-        views, level = self.task.views(dataset, fold), self.task.level
-        training, graph = self.task.examples(dataset, fold.examples.train), views["train"][-1].graph
-        objective = self.objective.fit(training.labels, dataset.whole_classes, level == "link")
-        if level == "node" and dataset.node_columns:
-            refuse_label_copies(
-                dataset.graph.x[training.ids], dataset.node_columns, training.labels
-            )
-        refuse_label_copies(training.x, dataset.edge_columns, training.labels)
+        def hidden() -> tuple[Views, Objective, Schema]:
+            training = self.task.examples(dataset, fold.examples.train)
+            return encode_views(self.task.views(dataset, fold), training, dataset, self.objective)
 
-        columns = (
-            fit_columns(graph.x, dataset.node_columns),
-            fit_columns(graph.edge_x, dataset.edge_columns),
-        )
-        schema, graphs = Schema(objective.labels, *columns), dict[Graph, Graph]()
-        views = {
-            stage: [encoded(v, dataset, schema, objective, graphs) for v in views[stage]]
-            for stage in views
-        }
-        return views, objective, schema
+        return self.memo.get("views", (dataset, fold, self.objective), hidden)
 
     def advise(self, views: Views, fold: Fold) -> list[Advice]:
         section = self.config["augment"].get("auto") or option("augment", "auto")["auto"]
@@ -178,15 +152,8 @@ class Pipeline:
             # Of several time windows, the last has seen the most.
             chain.fit(train[-1])
             ready = {s: list(map(chain.apply, train if s == "train" else views[s])) for s in views}
-            return Prepared(
-                fold,
-                ready,
-                chain,
-                augment,
-                advice,
-                objective,
-                _measure(chain, ready["train"][-1], schema),
-            )
+            measured = measure(chain, ready["train"][-1], schema)
+            return Prepared(fold, ready, chain, augment, advice, objective, measured)
 
         return self.memo.get("prepared", (dataset, fold, self.objective, augment), augmented)
 
@@ -256,45 +223,3 @@ class Pipeline:
 
 def _only(section: Config, owner: Any) -> Config:
     return {field.name: section[field.name] for field in fields(owner)}
-
-
-def encoded(
-    view: View,
-    dataset: Dataset,
-    schema: Schema,
-    objective: Objective,
-    graphs: dict[Graph, Graph] | None = None,
-) -> View:
-    """`graphs` remembers results, so that stages that share a graph still do."""
-    graphs, graph = {} if graphs is None else graphs, view.graph
-    if graph not in graphs:
-        graphs[graph] = graph
-        if schema.node_columns or schema.edge_columns:
-            x = encode(graph.x, dataset.node_columns, schema.node_columns)
-            graphs[graph] = replace(
-                graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
-            )
-    own_x = encode(view.examples.x, dataset.edge_columns, schema.edge_columns)
-    examples = replace(view.examples, labels=objective.encode(view.examples.labels), x=own_x)
-    known = replace(view.known, labels=objective.encode(view.known.labels), x=None)
-    return replace(view, graph=graphs[graph], inputs=graphs[graph], examples=examples, known=known)
-
-
-def _measure(chain: Chain, view: View, schema: Schema) -> Schema:
-    first = np.arange(1)
-    step = chain.amend(Step(view, view.examples[first], training=False))
-    x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
-    if x.shape[1] == 0:
-        raise UserError(
-            "The nodes have no features. Add some, as with 'augment=[degree]' or 'augment=[constant]', "
-            "or leave augment at its default."
-        )
-    return replace(
-        schema,
-        features=x.shape[1],
-        sparse=not isinstance(x, np.ndarray),
-        edge_features=0 if edge_x is None else edge_x.shape[1],
-        example_features=0 if own_x is None else own_x.shape[1],
-        directed=view.graph.directed,
-        graph_size=view.graph.num_nodes / view.graph.num_graphs,
-    )

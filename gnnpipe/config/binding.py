@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, get_type_hints
@@ -36,6 +37,13 @@ def bind(section: Config, where: str, target: Any = None, **context: Any) -> Cal
 
 
 def locate(section: Config, where: str) -> Any:
+    # Only for the user's own code: otherwise a file in the working folder, which may be someone
+    # else's run, could pose as a library's optional import.
+    if (
+        not str(section["_target_"]).startswith(("gnnpipe.", "torch.", "torch_geometric."))
+        and "" not in sys.path
+    ):
+        sys.path.append("")
     try:
         return pkgutil.resolve_name(str(section["_target_"]))
     except (ImportError, ValueError, AttributeError) as error:

@@ -101,7 +101,9 @@ class Dataset:
         return {
             # Nodes without names are known by their edges.
             "nodes": digest(
-                graph.node_ptr, graph.node_type, edges if names is None else names.astype(str)
+                graph.node_ptr,
+                graph.node_type,
+                edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges,
             "features": digest(*values),

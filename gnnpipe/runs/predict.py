@@ -19,12 +19,13 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, rows
 from gnnpipe.hints import Array, Count, Seed
 from gnnpipe.nn.model import Model
-from gnnpipe.pipeline import Pipeline, encoded
+from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import output
 from gnnpipe.runs.folder import RunFolder, SavedFit
 from gnnpipe.runs.top_links import top_links
 from gnnpipe.runs.trust import check_trust
 from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.training.encoding import encoded
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         with files.locked(folder.path):
             files.check_free(folder.path, resumable)
             folder.begin(config, dataset, folds)
+            say(f"Run folder: {folder.path}")
             fits = []
             for index, (repeat, fold) in enumerate(plan):
                 title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
@@ -112,7 +113,6 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
                 folder.save_result({**head, **summarize(fits), **tail})
         result = folder.read_result()
         display.show_result(result)
-        say(f"Saved in {folder.path}")
     return Run(folder.path, result, first.model)
 
 
@@ -147,7 +147,7 @@ def _fit(
             checkpoint.restore(folder.checkpoint(index), learner, progress)
         say(f"{title}: resumed after epoch {len(progress.history)}")
     due = time.monotonic() + options.checkpoint_seconds
-    loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)  # type: ignore[arg-type]
+    loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
     with (
         display.progress(title, trainer.epochs, learner.metric, title == "Training") as show,
         _tensorboard(folder.fit_folder(index), options.tensorboard, len(progress.history)) as chart,

@@ -202,7 +202,7 @@ class _Search:
         dataset, options = pipeline.load(), pipeline.options
         prepared = pipeline.prepare(dataset, pipeline.split(dataset)[options.fold or 0])
         learner = pipeline.learner(prepared, options.seed)
-        loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)  # type: ignore[arg-type]
+        loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
         progress, every = (
             Progress(learner.model, options.seed),
             -(-pipeline.trainer.epochs // _CHECKS),

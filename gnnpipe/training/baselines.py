@@ -24,7 +24,9 @@ Candidates = Iterator[tuple[str, Predictor]]
 _ROWS = 20_000
 # Stopping conjugate gradients early regularises as a ridge penalty does.
 _ROUNDS = (2, 6, 20)
-_SPREAD_ROUNDS, _SPREAD_CELLS = 20, 50_000_000
+_SPREAD_ROUNDS = 20
+# A candidate that needs larger arrays is no longer cheap, and is left out.
+_MOST_CELLS = 50_000_000
 
 
 def best_baseline(views: Views, objective: Objective, metric: str) -> dict[str, Any]:
@@ -107,7 +109,8 @@ def _for_nodes(training: list[View], labels: Labels) -> Candidates:
         found = spread[view.graph][view.examples.anchors[:, 0]]
         return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
 
-    if training[-1].graph.num_nodes * labels.outputs <= _SPREAD_CELLS:
+    graph = training[-1].graph
+    if max(graph.num_nodes * labels.outputs, 4 * graph.num_edges) <= _MOST_CELLS:
         yield "label_propagation", propagate
 
 
@@ -144,7 +147,7 @@ def _for_edges(training: list[View], labels: Labels) -> Candidates:
     yield "endpoint_means", endpoint_means
     if (
         len(training[-1].examples) * training[-1].graph.x.size
-        <= _SPREAD_CELLS * training[-1].graph.num_nodes
+        <= _MOST_CELLS * training[-1].graph.num_nodes
     ):
         yield from _linear("features", features, training, labels)
 

@@ -18,6 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gnnpipe.batch import Batch
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
+from gnnpipe.nn.model import Model
 from gnnpipe.training.objectives import Objective, merit
 
 Scores = dict[str, float]
@@ -31,7 +32,7 @@ class Batches(Protocol):
 class Learner:
     """What learns, and the validation metric by which it is judged."""
 
-    model: nn.Module
+    model: Model
     objective: Objective
     optimizer: Optimizer
     scheduler: LRScheduler | None
@@ -88,7 +89,7 @@ class Progress:
 
     best: Epoch
 
-    def __init__(self, model: nn.Module, seed: int) -> None:
+    def __init__(self, model: Model, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
         self.weights = list(model.state_dict().values())
         self.best_weights = [tensor.clone() for tensor in self.weights]

@@ -234,9 +234,8 @@ class Squares(Augment):
 """
 
 
-def test_own_parts_plug_in_and_need_trust_to_predict(monkeypatch, tmp_path):
+def test_own_parts_plug_in_and_need_trust_to_predict():
     Path("own_parts.py").write_text(OWN_CODE)
-    monkeypatch.syspath_prepend(tmp_path)
     steps = "augment=[squares]", "augment.squares._target_=own_parts.Squares"
     run = train(
         *steps,

@@ -56,13 +56,8 @@ class Assembly(GraphOptions):
         node_blocks = [(c, _at(m, row["nodes"])) for c, m in parts.features("nodes")]
         node_blocks += self._other_node_features(numbering, row.get("nodes"))
         edge_blocks = parts.features("edges")
-        edge_x = (
-            np.hstack(
-                [m if isinstance(m, np.ndarray) else m.toarray() for _, m in edge_blocks], dtype="f"
-            )
-            if edge_blocks
-            else None
-        )
+        dense = [m if isinstance(m, np.ndarray) else m.toarray() for _, m in edge_blocks]
+        edge_x = np.hstack(dense, dtype=np.float32) if dense else None
         weight = None if parts.weight is None else self._weights(tables["edges"], parts.weight)
 
         graph = make_graph(
@@ -73,14 +68,10 @@ class Assembly(GraphOptions):
         )
         per_edge = [weight, edge_x, *(described.values() if own == "edges" else ())]
         # Only a task about edges has a use for their direction that outweighs the lost messages.
-        directed = (
-            self.directed
-            if self.directed is not None or (own == "edges" and numbering.side is None)
-            else False
-        )
-        keep, directed = settle_edges(
-            graph, [rows(a, row["edges"]) for a in per_edge if a is not None], directed
-        )
+        may_be_directed = own == "edges" and numbering.side is None
+        directed = self.directed if may_be_directed else bool(self.directed)
+        values = [rows(array, row["edges"]) for array in per_edge if array is not None]
+        keep, directed = settle_edges(graph, values, directed)
         row["edges"] = row["edges"][keep]
         x = reduce(join_columns, [matrix for _, matrix in node_blocks], graph.x)
         graph = replace(
@@ -172,7 +163,8 @@ def _report_nodes(
         first, end = np.argwhere(numbering.edges < 0)[0]
         if lost > edges.rows / 2:
             raise UserError(
-                f"Most edges lack an end, as at {edges.where(first, ends[end])}. Check dataset.src and dataset.dst."
+                f"Most edges lack an end, as at {edges.where(first, ends[end])}. "
+                "Check dataset.src and dataset.dst."
             )
         say(
             f"  Left out {lost:,} edge(s) with an end missing, the first at {edges.where(first, ends[end])}"

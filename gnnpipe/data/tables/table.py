@@ -46,7 +46,7 @@ class Table:
         return self.names != [str(k) for k in range(len(self.names))]
 
     def position(self, name: ColumnName) -> int | None:
-        if isinstance(name, int):
+        if isinstance(name, int) and (name < len(self.names) or str(name) not in self.names):
             return name if 0 <= name < len(self.names) else None
         for form in (str, simplified):
             found = [k for k, own in enumerate(self.names) if form(own) == form(name)]

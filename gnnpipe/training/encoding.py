@@ -1,0 +1,74 @@
+"""From a view's raw labels and columns to what a model reads, fitted on training data alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.tabular import encode, fit_columns, refuse_label_copies
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.errors import UserError
+from gnnpipe.graph import Graph
+from gnnpipe.schema import Schema
+from gnnpipe.tasks.task import Views
+from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.training.objectives import Objective, ObjectiveOptions
+
+
+def encode_views(
+    views: Views, training: Examples, dataset: Dataset, options: ObjectiveOptions
+) -> tuple[Views, Objective, Schema]:
+    level, graph = views["train"][-1].level, views["train"][-1].graph
+    objective = options.fit(training.labels, dataset.whole_classes, level == "link")
+    if level == "node" and dataset.node_columns:
+        refuse_label_copies(dataset.graph.x[training.ids], dataset.node_columns, training.labels)
+    refuse_label_copies(training.x, dataset.edge_columns, training.labels)
+
+    node_columns = fit_columns(graph.x, dataset.node_columns)
+    schema = Schema(objective.labels, node_columns, fit_columns(graph.edge_x, dataset.edge_columns))
+    graphs: dict[Graph, Graph] = {}
+    ready = {s: [encoded(v, dataset, schema, objective, graphs) for v in views[s]] for s in views}
+    return ready, objective, schema
+
+
+def encoded(
+    view: View,
+    dataset: Dataset,
+    schema: Schema,
+    objective: Objective,
+    graphs: dict[Graph, Graph] | None = None,
+) -> View:
+    """`graphs` remembers results, so that stages that share a graph still do."""
+    graphs, graph = {} if graphs is None else graphs, view.graph
+    if graph not in graphs:
+        graphs[graph] = graph
+        if schema.node_columns or schema.edge_columns:
+            x = encode(graph.x, dataset.node_columns, schema.node_columns)
+            graphs[graph] = replace(
+                graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
+            )
+    own_x = encode(view.examples.x, dataset.edge_columns, schema.edge_columns)
+    examples = replace(view.examples, labels=objective.encode(view.examples.labels), x=own_x)
+    known = replace(view.known, labels=objective.encode(view.known.labels), x=None)
+    return replace(view, graph=graphs[graph], inputs=graphs[graph], examples=examples, known=known)
+
+
+def measure(chain: Chain, view: View, schema: Schema) -> Schema:
+    """Fills in the widths, from an augmented training view."""
+    first = np.arange(1)
+    step = chain.amend(Step(view, view.examples[first], training=False))
+    x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
+    if x.shape[1] == 0:
+        raise UserError(
+            "The nodes have no features. Add some, as with 'augment=[degree]' or 'augment=[constant]', "
+            "or leave augment at its default."
+        )
+    return replace(
+        schema,
+        features=x.shape[1],
+        sparse=not isinstance(x, np.ndarray),
+        edge_features=0 if edge_x is None else edge_x.shape[1],
+        example_features=0 if own_x is None else own_x.shape[1],
+        directed=view.graph.directed,
+        graph_size=view.graph.num_nodes / view.graph.num_graphs,
+    )
