@@ -11,11 +11,14 @@ split:
   - 0.7
   - 0.1
   - 0.2
+task:
+  share: 0.15
 metric: hits@100
 encoder:
   hidden: 256
   layers: 1
   input_dropout: 0.85
+  residual: linear
   norm: layer
   activation: tanh
   plain_last: false
@@ -25,5 +28,5 @@ head:
 optimizer:
   lr: 0.005
 trainer:
-  epochs: 300
+  epochs: 500
   patience: 100

@@ -16,12 +16,10 @@ encoder:
   norm: batch
   residual: false
   jk: cat
-  dropout: 0.0
-head:
-  dropout: 0.5
+  dropout: 0.1
 optimizer:
-  lr: 0.003
+  lr: 0.01
 trainer:
   epochs: 100
   patience: null
-  batch_size: 32
+  batch_size: 128

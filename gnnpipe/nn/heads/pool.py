@@ -15,7 +15,10 @@ from gnnpipe.schema import Schema
 
 
 class Pool(Head):
-    """y = MLP(pool(h))."""
+    """y = MLP(pool(h)).
+
+    A sum is divided by the mean size of a training graph, or its size would kill the MLP's ReLUs.
+    """
 
     def __init__(
         self,
@@ -27,7 +30,7 @@ class Pool(Head):
         dropout: Rate,
     ) -> None:
         super().__init__()
-        self.how = how
+        self.how, self.graph_size = how, schema.graph_size
         self.gate = Linear(width, 1, bias=False) if how == "attention" else None
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
@@ -37,7 +40,9 @@ class Pool(Head):
             return ops.aggregate(Adjacency(members.pattern, shares), h)
         if self.how == "max":
             return ops.maximum(members.pattern, h)
-        return ops.aggregate(members.averaging if self.how == "mean" else members, h)
+        if self.how == "sum":
+            return ops.aggregate(members, h) / self.graph_size
+        return ops.aggregate(members.averaging, h)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         assert batch.members is not None
@@ -56,7 +61,8 @@ class Hierarchical(Head):
         self, width: int, schema: Schema, rounds: Count, hidden: Count, layers: Count, dropout: Rate
     ) -> None:
         super().__init__()
-        self.rounds, self.signed = rounds, Linear(width, width)
+        self.rounds, self.graph_size = rounds, schema.graph_size
+        self.signed = Linear(width, width)
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
@@ -65,7 +71,7 @@ class Hierarchical(Head):
         assert isinstance(block, Adjacency)
         colours = refine_colours(block, self.rounds).index_select(0, members.pattern.col)
         signed = ops.gather(self.signed(h), members.pattern.col)
-        out: Tensor = self.mlp(nested_sum(signed, colours, members))
+        out: Tensor = self.mlp(nested_sum(signed, colours, members) / self.graph_size)
         return out
 
 

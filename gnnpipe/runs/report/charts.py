@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib import colormaps
 from scipy.sparse.csgraph import shortest_path
 
 from gnnpipe.algorithms.simple import incoming
@@ -121,16 +122,14 @@ def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
     with page.chart(
         "Embeddings", f"Two principal components of test {what}, coloured by label."
     ) as axes:
-        palette = (
-            "viridis" if not labels.classes else "tab10" if len(labels.classes) <= 10 else "tab20"
+        label = colours.reshape(len(colours), -1)[picked, 0]
+        palette = colormaps["tab10" if len(labels.classes) <= 10 else "tab20"]
+        tints = (
+            label
+            if labels.kind in ("regression", "multilabel")
+            else palette(label.astype(int) % palette.N)
         )
-        axes.scatter(
-            *_flat(points).T,
-            10,
-            colours.reshape(len(colours), -1)[picked, 0],
-            cmap=palette,
-            alpha=0.8,
-        )
+        axes.scatter(*_flat(points).T, 10, tints, alpha=0.8)
         axes.set(xticks=[], yticks=[])
 
 
