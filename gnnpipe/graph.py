@@ -159,7 +159,8 @@ class Graph:
         u, v = pairs.T
         if not self.directed:
             u, v = np.minimum(u, v), np.maximum(u, v)
-        keys: Array = u.astype(np.int64) * self.num_nodes + v
+        keys = np.multiply(u, self.num_nodes, dtype=np.int64)
+        keys += v
         return keys
 
     def joins(self, pairs: Array) -> Array:

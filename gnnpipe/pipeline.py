@@ -36,7 +36,7 @@ from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.flat import flatten
 from gnnpipe.training.loop import Learner, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
-from gnnpipe.training.runtime import pick_device
+from gnnpipe.training.runtime import pick_device, reusing_memory
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ class Pipeline:
         key = self.config["dataset"], self.task.level, self.setting.column, self.options.data_dir
         return self.memo.get("dataset", key, self._read)
 
+    @reusing_memory()
     def _read(self, source: Any = None, kinds: Any = None) -> Dataset:
         level, store = self.task.level, Store(self.options.data_dir)
         if source is None or isinstance(source, dict):

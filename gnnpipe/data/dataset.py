@@ -180,10 +180,9 @@ def _checked_edges(edges: Array, num_nodes: int) -> Array:
             f"Edges must be node numbers of shape [edges, 2], not {edges.dtype} of shape "
             f"{list(edges.shape)}."
         )
-    valid = (edges >= 0) & (edges < num_nodes)
-    if edges.dtype.kind == "f":
-        valid &= edges == np.floor(edges)
-    if not valid.all():
+    whole = edges.dtype.kind != "f" or (edges == np.floor(edges)).all()
+    if not (whole and edges.min() >= 0 and edges.max() < num_nodes):
+        valid = (edges >= 0) & (edges < num_nodes) & (edges == np.floor(edges))
         bad = np.flatnonzero(~valid.all(axis=1))
         raise UserError(
             f"Edge {bad[0]} joins {edges[bad[0], 0]} and {edges[bad[0], 1]}, but the nodes are "

@@ -8,6 +8,9 @@ from gnnpipe.console import say
 from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Array
 
+# Up to this share of pairs may be listed both ways by accident.
+_ACCIDENTS = 0.01
+
 
 def settle_edges(graph: Graph, values: list[Array], directed: bool | None) -> tuple[Array, bool]:
     """Which rows to keep, in order, and whether they are directed.
@@ -16,9 +19,11 @@ def settle_edges(graph: Graph, values: list[Array], directed: bool | None) -> tu
     directed if some pairs are listed both ways, but not every row has an equal reverse.
     """
     u, v = graph.edges.T
-    keys = replace(graph, directed=False).pair_keys(graph.edges) * 2 + (u > v)
+    keys = replace(graph, directed=False).pair_keys(graph.edges)
+    keys <<= 1
+    keys |= u > v
     order = keys.argsort()
-    keys = keys.take(order)
+    keys.sort()
     same_pair = (keys[1:] ^ keys[:-1]) < 2
     # Only the rows that share their pair need the slow sort by all values.
     tied = (
@@ -41,9 +46,9 @@ def settle_edges(graph: Graph, values: list[Array], directed: bool | None) -> tu
     repeated, mirrored = tied[1:][equal & ~turned], tied[1:][equal & turned]
     loops = np.count_nonzero(u == v)
     if directed is None:
-        both_ways = ((np.diff(keys[tied] >> 1) == 0) & turned).any()
-        proper = np.count_nonzero(np.delete(rows(u != v, order), repeated))
-        directed = bool(both_ways and 2 * len(mirrored) < proper)
+        both_ways = np.count_nonzero((np.diff(keys[tied] >> 1) == 0) & turned)
+        proper = len(keys) - loops - np.count_nonzero(u[order[repeated]] != v[order[repeated]])
+        directed = bool(both_ways > _ACCIDENTS * proper and 2 * len(mirrored) < proper)
     merged = repeated if directed else np.append(repeated, mirrored)
     say(
         f"  Edges are {'directed' if directed else 'undirected'}; {len(merged):,} repeated row(s) "

@@ -42,7 +42,9 @@ class Assembly(GraphOptions):
             self.bipartite,
         )
         parts.report()
-        row: dict[str, Array] = {"edges": np.flatnonzero((numbering.edges >= 0).all(axis=1))}
+        row: dict[str, Array] = {
+            "edges": np.flatnonzero(np.minimum(*numbering.edges.T) >= 0).astype(np.int32)
+        }
         if parts.id is not None:
             row["nodes"] = rows_of(
                 numbering.listed, len(numbering.ids), (tables["nodes"], parts.id)

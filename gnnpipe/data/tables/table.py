@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,8 @@ from gnnpipe.hints import Array
 ColumnName = int | str
 
 _SAMPLE_LINES, _CHUNK = 1000, 1 << 22
+_BLANKS = " \t\u00a0"
+_TRIMMED = "nullif(trim({}, ' ' || chr(9) || chr(160)), '')"
 _serial = count()
 
 
@@ -176,29 +178,31 @@ class Reader:
         path = self.scratch / f"{next(_serial)}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, names, lineterminator="\n").writerows(records)
-        return self._parse(path, Layout(",", len(names), 0, 0, names), title, quoted=True)
+        return self._parse(path, Layout(",", len(names), 0, 0, names), title, signs={'"'})
 
     def _read_text(self, path: Path, encoding: str, find: Callable[[list[str]], Layout]) -> Table:
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        plain = self.scratch / f"{next(_serial)}.csv"
-        with (
-            opener(path, "rt", encoding=encoding) as file,
-            plain.open("w", encoding="utf-8", newline="") as copy,
-        ):
+        zipped = path.suffix.lower() == ".gz"
+        opener: Any = gzip.open if zipped else open
+        with opener(path, "rt", encoding=encoding) as file:
             lines = list(islice(file, _SAMPLE_LINES))
             if any("\0" in line for line in lines):
                 raise UnicodeError("it holds NUL bytes")
             lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
             layout = find(lines)
-            # Skipped lines stay as blanks, so that DuckDB's messages count lines as the file does.
-            quoted = _copy(
-                "\n" * layout.skip + "".join(lines[layout.skip :]), file, copy, layout.separator
-            )
-        if layout.titles:
-            say(f"  {path.name}: skipped {layout.titles} line(s) above the table")
-        return self._parse(plain, layout, path.name, quoted)
+            # A file without quotes and blanks is parsed much faster.
+            texts = chain(lines[layout.skip :], _chunks(file))
+            signs = {sign for text in texts for sign in _BLANKS + '"' if sign in text}
+            usual = encoding == "utf-8" and file.newlines in ("\n", "\r\n") and not zipped
+            if usual and layout.separator != " " and not layout.titles:
+                return self._parse(path, layout, path.name, signs)
+            if layout.titles:
+                say(f"  {path.name}: skipped {layout.titles} line(s) above the table")
+            file.seek(0)
+            plain = self.scratch / f"{next(_serial)}.csv"
+            _copy(file, layout, plain)
+        return self._parse(plain, layout, path.name, signs)
 
-    def _parse(self, path: Path, layout: Layout, title: str, quoted: bool) -> Table:
+    def _parse(self, path: Path, layout: Layout, title: str, signs: set[str]) -> Table:
         relation = self.database.read_csv(
             glob.escape(str(path)),
             columns={f"c{k}": "VARCHAR" for k in range(layout.width)},
@@ -206,19 +210,22 @@ class Reader:
             quotechar='"',
             escapechar='"',
             header=False,
+            skiprows=layout.skip,
             auto_detect=False,
             null_padding=True,
-            parallel=not quoted,  # DuckDB cannot pad short rows around quoted line breaks otherwise
+            parallel='"'
+            not in signs,  # DuckDB cannot pad short rows around quoted line breaks otherwise
         )
         names = layout.names or [str(k) for k in range(layout.width)]
-        return self._store(relation, title, names, layout.separator)
+        padded = bool(signs - {layout.separator})
+        return self._store(relation, title, names, layout.separator, padded)
 
-    def _store(self, relation: Any, title: str, names: list[str], separator: str = "") -> Table:
+    def _store(
+        self, relation: Any, title: str, names: list[str], separator: str = "", padded: bool = True
+    ) -> Table:
         sql, types = f"table{next(_serial)}", [str(kind) for kind in relation.types]
         cells = [
-            f"nullif(trim(trim(#{k + 1}), chr(9)), '') AS c{k}"
-            if kind == "VARCHAR"
-            else f"#{k + 1} AS c{k}"
+            f"{_TRIMMED.format(f'#{k + 1}') if kind == 'VARCHAR' and padded else f'#{k + 1}'} AS c{k}"
             for k, kind in enumerate(types)
         ]
         filled = " OR ".join(f"c{k} IS NOT NULL" for k in range(len(types)))
@@ -238,16 +245,19 @@ def reading() -> Iterator[Reader]:
             yield Reader(database, Path(scratch))
 
 
-def _copy(text: str, rest: IO[str], copy: IO[str], separator: str) -> bool:
-    """With plain line ends, and single spaces if spaces separate. Tells whether it has quotes."""
-    quoted = False
-    while text:
-        if separator == " ":
-            text = text.replace("\t", " ")
-            while "  " in text:
-                text = text.replace("  ", " ")
-            text = text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
-        quoted = quoted or '"' in text
-        copy.write(text)
-        text = rest.read(_CHUNK) + rest.readline()
-    return quoted
+def _chunks(file: IO[str]) -> Iterator[str]:
+    return iter(lambda: file.read(_CHUNK) + file.readline(), "")
+
+
+def _copy(file: IO[str], layout: Layout, path: Path) -> None:
+    """As UTF-8 with plain line ends, and with single spaces if spaces separate."""
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        # Blanked and not removed, so that DuckDB's messages count lines as the file does.
+        copy.writelines("\n" for _ in islice(file, layout.skip))
+        for text in _chunks(file):
+            if layout.separator == " ":
+                text = text.replace("\t", " ")
+                while "  " in text:
+                    text = text.replace("  ", " ")
+                text = text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+            copy.write(text)
