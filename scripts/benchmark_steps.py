@@ -4,6 +4,7 @@ python scripts/benchmark_steps.py [SECONDS_A_PEER_MAY_TAKE]
 """
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -33,7 +34,7 @@ from gnnpipe.sampling.blocks import Cutter, Thinning
 
 def centralities(graph: nx.Graph) -> None:
     nx.core_number(graph)
-    nx.eigenvector_centrality(graph, 1000, 1e-5)
+    nx.eigenvector_centrality(graph, 100_000, 1e-5)
     # gnnpipe samples as many sources on a large graph, and gets closeness from the same searches.
     nx.betweenness_centrality(graph, 128 if len(graph) > 10_000 else None)
 
@@ -81,7 +82,15 @@ def time_ours(name: str, graphs: list[Data]) -> float | str:
     """The better of two, so that compiling does not count."""
     task = "graph" if len(graphs) > 1 else "node"
     pipeline = Pipeline(
-        config.compose([f"task={task}", f"augment=[{name}]", "cache_gb=0", "device=cpu"])
+        config.compose(
+            [
+                f"task={task}",
+                f"augment=[{name}]",
+                "cache_gb=0",
+                f"cache_dir={os.devnull}",
+                "device=cpu",
+            ]
+        )
     )
     dataset, rng = from_pyg(graphs, pipeline.task.level), np.random.default_rng(0)
 
@@ -120,7 +129,10 @@ def peer_job(name: str, graphs: list[Data], started: Any, result: Any) -> None:
     started.set()
     try:
         result.value = seconds(lambda: [function(item) for item in inputs])
-    except (MemoryError, RuntimeError):
+        # A fork's first run pays for copying pages, so a short job runs again.
+        if result.value < 1:
+            result.value = min(result.value, seconds(lambda: [function(item) for item in inputs]))
+    except (MemoryError, RuntimeError, nx.NetworkXException):
         result.value = -1
 
 
@@ -136,9 +148,7 @@ def time_peer(name: str, graphs: list[Data], limit: float) -> float | str:
     started.wait()
     process.join(limit)
     process.kill()
-    return (
-        result.value if result.value > 0 else "out of memory" if result.value else f"> {limit:g} s"
-    )
+    return result.value if result.value > 0 else "fails" if result.value else f"> {limit:g} s"
 
 
 def shown(value: float | str) -> str:

@@ -46,19 +46,20 @@ def _smoothest(matrix: sp.csr_array, trivial: Array, component: Array, count: in
     """The top of D^-1/2 A D^-1/2, once the trivial vectors are moved from 1 to below -1."""
     size = len(trivial)
     count = min(count, size - component.max() - 1)
-    if size <= max(_DENSE_UP_TO, 3 * count) or count == 0:
-        moved = np.outer(trivial, trivial) * (component[:, None] == component) if count else 0
-        return (
-            np.linalg.eigh(matrix.toarray() - 3 * moved)[1][:, : -count - 1 : -1]
-            if count
-            else np.zeros((size, 0))
-        )
+    if count == 0:
+        return np.zeros((size, 0))
+    if size <= max(_DENSE_UP_TO, 3 * count):
+        moved = np.outer(trivial, trivial) * (component[:, None] == component)
+        return np.linalg.eigh(matrix.toarray() - 3 * moved)[1][:, : -count - 1 : -1]
 
-    def times(x: Array) -> Array:
-        return matrix @ x - 3 * trivial * np.bincount(component, trivial * x)[component]
-
-    start = np.random.default_rng(0).standard_normal(size)
-    operator = LinearOperator(matrix.shape, times, dtype=np.float64)
+    # Single precision halves ARPACK's time, and is ample for features.
+    matrix = matrix.astype(np.float32)
+    onto = sp.csr_array((trivial.astype(np.float32), component, np.arange(size + 1)))
+    off = sp.csr_array(3 * onto.T)
+    operator = LinearOperator(
+        matrix.shape, lambda x: matrix @ x - onto @ (off @ x), dtype=np.float32
+    )
+    start = np.random.default_rng(0).standard_normal(size, np.float32)
     try:
         values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-3, maxiter=200)
     except ArpackNoConvergence as partial:

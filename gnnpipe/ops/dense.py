@@ -53,14 +53,15 @@ class DenseLayers(Operation):
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, wanted = [as_array(tensor) for tensor in ctx.saved_tensors], ctx.needs_input_grad
-        layers, passed, gate, grads = len(saved) // 2, as_array(grad), _NO_GATE, []
+        layers, passed, gate = len(saved) // 2, as_array(grad), _NO_GATE
+        grads: list[Array] = []
         for layer in reversed(range(layers)):
             x, weight = saved[layer], saved[layers + layer]
             back = empty_array(len(x) * (layer > 0 or wanted[0]), x.shape[1])
             parts = np.zeros((most_pieces(), x.shape[1] + 1, len(weight)), np.float32)
             in_parallel(_backward, len(x), weight.size // 8, x, weight, passed, gate, back, parts)
-            passed, gate, total = back, x, np.add.reduce(parts)
-            grads += [total[-1], total[:-1].T.copy()]
+            passed, gate = back, x
+            grads += _add_up(parts)
         arrays = zip([passed, *reversed(grads)], wanted, strict=True)
         return tuple(torch.from_numpy(array) if needed else None for array, needed in arrays)
 
@@ -102,6 +103,21 @@ def _backward(
         _product(ones, 0, 1, passed, total[-1:], total[-1:])
         if len(grad_x):
             _product(passed, width_out, 1, weight, zeros, grad_x[first:last])
+
+
+@kernel
+def _add_up(parts: Array) -> tuple[Array, Array]:
+    """The gradients of the bias and of the weight."""
+    total = parts[0]
+    for piece in range(1, len(parts)):
+        for at in range(0, total.size, LANES):
+            count = total.size - at
+            store(total, at, count, load(total, at, count) + load(parts[piece], at, count))
+    transposed = np.empty((total.shape[1], len(total) - 1), np.float32)
+    for i in range(len(transposed)):
+        for k in range(len(total) - 1):
+            transposed[i, k] = total[k, i]
+    return total[-1], transposed
 
 
 @kernel

@@ -24,15 +24,15 @@ from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 
 # A second thread pays from about this many multiply-adds on.
-_GRAIN = 1 << 15
+_GRAIN = 1 << 14
 
 _torch_library = ctypes.CDLL(torch._C.__file__)
-_OPENMP = tuple(
+_START, _NUMBER, _SIZE = (
     ctypes.cast(getattr(_torch_library, name, 0), ctypes.c_void_p).value
     for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 )
 # OpenMP's threads do not survive a fork, and a child that calls on them hangs.
-_process_with_team = os.getpid() if all(_OPENMP) else None
+_process_with_team = os.getpid() if _START and _NUMBER and _SIZE else None
 
 
 def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None:
@@ -41,18 +41,17 @@ def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None
     `rows` is their number, or their offsets if they differ in size. `cost` is per entry.
     A kernel that adds up over rows names a first parameter `piece`, below `most_pieces()`.
     """
-    count, entries = (rows, rows) if isinstance(rows, int) else (len(rows) - 1, int(rows[-1]))
-    threads = torch.get_num_threads()
-    pieces = min(threads, entries * cost // _GRAIN)
-    if pieces < 2 or os.getpid() != _process_with_team:
+    # Always the whole team: OpenMP ends and restarts threads whenever the team's size changes.
+    threads = torch.get_num_threads() if os.getpid() == _process_with_team else 1
+    bounds = _even_bounds(rows if isinstance(rows, int) else int(rows[-1]), cost, threads)
+    if bounds is None:
+        count = rows if isinstance(rows, int) else len(rows) - 1
         function(*(0, 0, count)[_skips_piece(function) :], *args)
         return
-    bounds = _even_bounds(entries, pieces)
     if not isinstance(rows, int):
         bounds = rows.searchsorted(bounds.astype(rows.dtype))
-        bounds[-1] = count
-    # Always the whole team: OpenMP ends and restarts threads whenever the team's size changes.
-    if _launcher(function)(*_OPENMP, threads, bounds, *args):
+        bounds[-1] = len(rows) - 1
+    if _launcher(function)(_START, _NUMBER, _SIZE, threads, bounds, *args):
         raise MemoryError(f"{function.__name__} could not allocate its scratch space")
 
 
@@ -61,8 +60,9 @@ def most_pieces() -> int:
 
 
 @lru_cache(maxsize=64)
-def _even_bounds(entries: int, pieces: int) -> Array:
-    return np.arange(pieces + 1) * entries // pieces
+def _even_bounds(entries: int, cost: int, threads: int) -> Array | None:
+    pieces = min(threads, entries * cost // _GRAIN)
+    return np.arange(pieces + 1) * entries // pieces if pieces > 1 else None
 
 
 @cache
