@@ -44,7 +44,7 @@ def test_help_lists_the_options_without_torch():
         ("train task=edge head=dot", "head=dot has one output"),
         ("train split=graph", "this data has 1"),
         ("train dataset=file", "add dataset.path="),
-        ("train dataset=file dataset.path=nowhere.npz", "there is no nowhere.npz"),
+        ("train dataset=file dataset.path=nowhere.npz", "dataset.path: there is no"),
         ("train encoder.dropout=1.5", "less than 1"),
         ("train trainer.epochs=many", "valid integer"),
         ("train optimizer.lr=-1", "Invalid learning rate"),

@@ -20,10 +20,12 @@ _portable = ContextVar("portable", default=False)
 
 
 def kernel(function: Function) -> Function:
-    """Compile once, cache on disk and release the GIL. NaN and infinity keep their meaning."""
-    compiler = numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-    )
+    """Compile once, cache on disk and release the GIL.
+
+    Sums keep their written order. If LLVM may reorder them, a kernel that has just been compiled
+    and one read from the cache can round differently.
+    """
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
     return cast(Function, compiler(function))
 
 

@@ -19,7 +19,6 @@ LOOKAHEAD = 16
 _CACHE_LINE = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
-_FAST = ("reassoc", "contract", "nsz")
 
 
 class _LanesType(types.Type):
@@ -107,7 +106,7 @@ def total(_: Any, values: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{LANES}f32"
-        return _call(builder, name, _FLOAT, _FLOAT(0), args[0], fastmath=_FAST)
+        return _call(builder, name, _FLOAT, _FLOAT(0), args[0], fastmath=("reassoc",))
 
     return types.float32(_lanes), emit
 
@@ -126,7 +125,7 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=_FAST)
+            return getattr(builder, instruction)(*args, flags=("contract",))
 
         return _lanes(_lanes, _lanes), emit
 

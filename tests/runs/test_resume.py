@@ -36,7 +36,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
         "split.by=kfold",
         "split.folds=3",
         "runs=2",
-        "trainer.epochs=60",
+        "trainer.epochs=80",
         "scheduler=cosine",
         "device=cpu",
     ]
@@ -49,18 +49,22 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
         "resume=true",
         "checkpoint_seconds=0.05",
     ]
-    chance, log, stops = random.Random(0), Path("cut/metrics.jsonl"), 0
-    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        size = log.stat().st_size if log.exists() else 0
+    chance, log = random.Random(0), Path("cut/metrics.jsonl")
+    stops = signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL
+    # Of 480 epochs in all, so that the run is never over when the signal comes.
+    for stop, epochs in zip(
+        stops, [k + chance.randrange(30) for k in (10, 80, 150, 220)], strict=True
+    ):
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as process:
-            while process.poll() is None and (not log.exists() or log.stat().st_size <= size):
-                time.sleep(0.01)
-            time.sleep(chance.uniform(0.05, 0.4))
+            while process.poll() is None and (
+                not log.exists() or log.read_text().count("\n") < epochs
+            ):
+                time.sleep(0.005)
+            time.sleep(chance.uniform(0, 0.05))
             process.send_signal(stop)
-        stops += not Path("cut/result.json").exists()
-    assert stops >= 2
+        assert not Path("cut/result.json").exists()
     gnnpipe.train(run_dir="cut", resume=True, quiet=True, device="cpu")
     assert learned("cut") == learned("whole")
 

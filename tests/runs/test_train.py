@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,7 @@ from safetensors.torch import load_file
 import gnnpipe
 from gnnpipe.splits.split import Split
 from gnnpipe.training.loop import Learner
-from tests.support import random_dataset
+from tests.support import ROOT, random_dataset
 
 
 def train(*overrides, **options):
@@ -44,6 +46,20 @@ def test_the_seed_decides_the_weights(overrides):
     runs = [train(overrides, "trainer.epochs=3", seed=seed) for seed in (1, 1, 2)]
     first, same, other = ((run.run_dir / "fits/0/model.safetensors").read_bytes() for run in runs)
     assert first == same != other
+
+
+def test_freshly_compiled_kernels_give_the_same_weights_as_cached_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    for name in ("fresh", "cached"):
+        command = [
+            sys.executable,
+            ROOT / "train.py",
+            "experiment=smoke",
+            "device=cpu",
+            f"run_dir={name}",
+        ]
+        subprocess.run(command, check=True, capture_output=True)
+    assert len({path.read_bytes() for path in tmp_path.glob("*/fits/0/model.safetensors")}) == 1
 
 
 def test_the_run_folder():
