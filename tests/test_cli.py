@@ -60,6 +60,7 @@ def test_help_lists_the_options_without_torch():
             "train encoder._target_=torch_geometric.nn.GCNConv +encoder.cached=true",
             "ignore every graph",
         ),
+        ("train trainer=fast", "as in trainer.epochs="),
         ("train device=abacus", "not available"),
         ("train cora", "Write KEY=VALUE"),
     ],

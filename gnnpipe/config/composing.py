@@ -203,6 +203,10 @@ def _assign(config: DictConfig, override: Override) -> None:
         raise unknown(
             "key", key, elsewhere or {*(siblings or known), *(() if parent else groups())}
         )
+    if any(name.startswith(f"{key}.") for name in known) and not isinstance(override.value(), dict):
+        raise UserError(
+            f"{key} is a section. Set one of its keys, as in {known[known.index(key) + 1]}=..."
+        )
     OmegaConf.update(
         config, key, None if override.is_delete() else override.value(), force_add=True
     )

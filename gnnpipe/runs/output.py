@@ -30,10 +30,9 @@ def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
     parts = {"graph": [], "node": ["id"]}.get(level, ["src", "dst"])
     for part, nodes in zip(parts, anchors.T, strict=False):
         columns[names.title(part)] = nodes if names.nodes is None else names.nodes[nodes]
-    if parts and graph.node_type is not None:
-        side = graph.node_type[anchors[:, 0]]
-        if level == "node" or side.any():
-            columns["side"] = np.array([names.title("src"), names.title("dst")])[side]
+    if level == "node" and graph.node_type is not None:
+        sides = np.array([names.title("src"), names.title("dst")])
+        columns["side"] = sides[graph.node_type[anchors[:, 0]]]
     return pd.DataFrame(columns)
 
 

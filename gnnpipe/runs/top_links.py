@@ -34,11 +34,12 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
     graph = replace(graph, weight=None)
     linked, near = incoming(graph).T.tocsr(), incoming(graph.undirected).astype(np.float32)
     height = max(1, _CELLS // int(graph.sizes.max()))
-    runs = [
-        (np.arange(s, min(s + height, b)), a, b)
-        for a, b in pairwise(graph.node_ptr)
-        for s in range(a, b, height)
-    ]
+    runs = []
+    for low, high in pairwise(graph.node_ptr):
+        sources = np.arange(low, high)
+        if graph.node_type is not None:
+            sources = sources[graph.node_type[sources] == 0]
+        runs += [(sources[at : at + height], low, high) for at in range(0, len(sources), height)]
     found = []
     for chunk in in_chunks("Ranking links", len(runs)):
         for sources, low, high in runs[chunk]:

@@ -147,6 +147,14 @@ def test_top_links_are_the_best_of_the_given_pairs(head, exact, monkeypatch):
     np.testing.assert_allclose(top.score[:60], best.score, atol=1e-4)
 
 
+def test_top_links_run_from_sources_to_the_other_side():
+    pairs = np.random.default_rng(0).integers(20, size=(120, 2))
+    data = {"edges": pd.DataFrame(pairs, columns=["user", "film"]), "bipartite": True}
+    top = train(task="link", dataset=data).predict(dataset=data, top_k=2)
+    assert top.groupby("user").size().tolist() == [2] * len(set(pairs[:, 0]))
+    assert not pair_set(top[["user", "film"]], True) & pair_set(pairs, True)
+
+
 def test_pairs_use_the_datas_ids():
     run, data = train(task="link", dataset=EDGES), {"edges": EDGES}
     Path("pairs.csv").write_text("C001,C200\nC007,C003\n")

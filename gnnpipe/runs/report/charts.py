@@ -113,7 +113,8 @@ def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
     picked, colours = _some(len(view.examples)), view.examples.labels
     anchors, graph = view.examples.anchors[picked], view.graph
     if view.level == "graph":
-        points = np.array([h[graph.nodes_of(one)].mean(axis=0) for one in anchors])
+        points = np.array([h[graph.nodes_of(one)].sum(axis=0) for one in anchors])
+        points /= graph.sizes[anchors].clip(min=1)
     else:
         points = h[anchors].prod(axis=1)
     what = {"node": "nodes", "graph": "graphs (the mean of their nodes)"}.get(
