@@ -215,7 +215,7 @@ class RunFolder:
             return files.read_scores(self.path / "result.json")
 
     def save_result(self, result: dict[str, Any]) -> None:
-        files.write(self.path / "result.json", files.to_json(result, 2))
+        files.write(self.path / "result.json", files.to_json({"format": FORMAT} | result, 2))
 
 
 def _fold_arrays(fold: Fold) -> dict[str, Any]:

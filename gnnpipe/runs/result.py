@@ -17,6 +17,11 @@ from gnnpipe.training.objectives import merit
 Result = dict[str, Any]
 
 
+def whole_run(fits: list[Result], data: dict[str, int], seconds: float) -> Result:
+    times = {"total": seconds, "epoch": statistics.median(fit["epoch_seconds"] for fit in fits)}
+    return summarize(fits) | {"data": data, "seconds": times, "versions": _versions(), "fits": fits}
+
+
 def summarize(fits: list[Result]) -> Result:
     summary: Result = {
         "val": _over(fits, "val", statistics.fmean),
@@ -54,7 +59,7 @@ def verdict(result: Result) -> str | None:
     return f"The model does not beat its baseline ({baseline['name']}) in test {metric}."
 
 
-def versions() -> dict[str, str]:
+def _versions() -> dict[str, str]:
     libraries = {
         module.__name__: str(module.__version__) for module in (torch, torch_geometric, np, numba)
     }

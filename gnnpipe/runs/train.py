@@ -17,8 +17,8 @@ from gnnpipe.errors import UserError
 from gnnpipe.memo import Memo
 from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display, files
-from gnnpipe.runs.folder import FORMAT, INCIDENTAL, RunFolder, readable
-from gnnpipe.runs.result import Result, summarize, versions
+from gnnpipe.runs.folder import INCIDENTAL, RunFolder, readable
+from gnnpipe.runs.result import Result, whole_run
 from gnnpipe.runs.trust import check_trust
 from gnnpipe.splits.split import Fold
 from gnnpipe.training import checkpoint
@@ -94,23 +94,9 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
                 fits.append(outcome)
 
             if not folder.finished:
-                head = {
-                    "format": FORMAT,
-                    "task": pipeline.task.level,
-                    "metric": first.metric,
-                    "runs": options.runs,
-                }
-                seconds = {
-                    "total": time.perf_counter() - start,
-                    "epoch": statistics.median(fit["epoch_seconds"] for fit in fits),
-                }
-                tail = {
-                    "data": dataset.describe(),
-                    "seconds": seconds,
-                    "versions": versions(),
-                    "fits": fits,
-                }
-                folder.save_result({**head, **summarize(fits), **tail})
+                about = {"task": pipeline.task.level, "metric": first.metric, "runs": options.runs}
+                seconds = time.perf_counter() - start
+                folder.save_result(about | whole_run(fits, dataset.describe(), seconds))
         result = folder.read_result()
         display.show_result(result)
     return Run(folder.path, result, first.model)
