@@ -30,6 +30,11 @@ def learned(run_dir):
     )
 
 
+def heed_ctrl_c():
+    """A shell's background jobs ignore it, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
     settings = [
         "task=link",
@@ -56,7 +61,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
         stops, [k + chance.randrange(30) for k in (10, 80, 150, 220)], strict=True
     ):
         with subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
         ) as process:
             while process.poll() is None and (
                 not log.exists() or log.read_text().count("\n") < epochs
