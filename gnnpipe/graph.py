@@ -195,6 +195,13 @@ def distinct(values: Array) -> Array:
     return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
 
 
+def incidence(owner: Array, count: int) -> sp.csc_array:
+    """[count, len(owner)]: its product with a matrix sums that one's rows by their owner."""
+    return sp.csc_array(
+        (np.ones(len(owner)), owner, np.arange(len(owner) + 1)), (count, len(owner))
+    )
+
+
 def join_columns(left: Matrix, right: Matrix) -> Matrix:
     """Side by side, as float32; sparse if either is."""
     if sp.issparse(left) or sp.issparse(right):

@@ -48,7 +48,7 @@ class Advisor:
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
             advice.append(wider if single else Advice("virtual_node", reason))
-        if bare and view.level in ("node", "edge") and _labels_carry_over(fold):
+        if bare and view.level in ("node", "edge") and fold.sees_training:
             advice.append(Advice("known_labels", "no features: the labels nearby say the most"))
         if single and view.level != "graph":
             sampling = {"batch_size": 1024}
@@ -60,10 +60,6 @@ class Advisor:
                     Advice("neighbor_sampling", f"too dense: {degree:.0f} neighbours a node")
                 )
         return advice
-
-
-def _labels_carry_over(fold: Fold) -> bool:
-    return fold.nodes is None or fold.attach
 
 
 def _features(views: Views, fold: Fold, small: bool) -> list[Advice]:

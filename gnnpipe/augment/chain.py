@@ -46,7 +46,7 @@ class Chain:
                     "Use local features, such as degree, cycles or random_walk."
                 )
         for name, per_step in self.each_step.items():
-            if per_step.reads_labels and fold.nodes is not None and not fold.attach:
+            if per_step.reads_labels and not fold.sees_training:
                 raise UserError(
                     f"augment={name} needs training labels in the graph that is scored, and this "
                     "split has none there. Use split=transductive, or split.attach=true."

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import scipy.sparse as sp
 
 from gnnpipe.augment.base import StepAugment
-from gnnpipe.graph import distinct
+from gnnpipe.graph import distinct, incidence
 from gnnpipe.hints import Array, Arrays, Share
 from gnnpipe.tasks.view import Step, View
 
@@ -70,7 +69,7 @@ class _Table:
         )
         keys = self._keys(view.inputs.ids_from(view.graph, view.known.anchors))
         self.keys = distinct(keys)
-        merging = _incidence(self.keys.searchsorted(keys), len(self.keys) + 1)
+        merging = incidence(self.keys.searchsorted(keys), len(self.keys) + 1)
         self.sums = merging @ np.column_stack([values, np.ones(len(values))])
         if view.level == "edge":
             self.ends = np.divmod(self.keys, view.inputs.num_nodes)
@@ -95,11 +94,5 @@ class _Table:
 
     def _by_node(self, rows: Array) -> list[Array]:
         """Sums over outgoing and over incoming edges, or over all if they have no direction."""
-        sums = [_incidence(end[rows], self.inputs.num_nodes) @ self.sums[rows] for end in self.ends]
+        sums = [incidence(end[rows], self.inputs.num_nodes) @ self.sums[rows] for end in self.ends]
         return sums if self.graph.directed else [sums[0] + sums[1]]
-
-
-def _incidence(owner: Array, count: int) -> sp.csc_array:
-    return sp.csc_array(
-        (np.ones(len(owner)), owner, np.arange(len(owner) + 1)), (count, len(owner))
-    )

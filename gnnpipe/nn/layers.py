@@ -76,8 +76,8 @@ class SAGE(Layer, pyg.SAGEConv):
         return out + map_targets(block, x, self.lin_r.weight, self.lin_l.bias)
 
 
-class GAT(Layer, pyg.GATConv):
-    """Attention by leaky_relu(a . W x_j + a' . W x_i). An edge of weight w counts as w edges."""
+class Attention(Layer, pyg.MessagePassing):
+    """What GAT and GATv2 share: their options, and all that follows from the scores' inputs."""
 
     def __init__(
         self,
@@ -90,6 +90,24 @@ class GAT(Layer, pyg.GATConv):
         super().__init__(
             in_channels, out_channels, heads, dropout=attention_dropout, edge_dim=edge_dim
         )
+
+    def attend(
+        self,
+        block: Adjacency,
+        messages: Tensor,
+        source: Tensor,
+        target: Tensor,
+        vector: Tensor,
+        edge_map: Tensor | None,
+    ) -> Tensor:
+        looped = block.looped
+        scores = ops.attention_scores(looped, source, target, vector, edge_map, self.negative_slope)
+        shares = ops.dropout(ops.row_softmax(looped, scores), self.dropout * self.training)
+        return ops.aggregate(Adjacency(looped.pattern, shares), messages).add_(self.bias)
+
+
+class GAT(Attention, pyg.GATConv):
+    """Attention by leaky_relu(a . W x_j + a' . W x_i). An edge of weight w counts as w edges."""
 
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         # Folding each attention vector into its linear map spares a pass over [nodes, width].
@@ -98,48 +116,21 @@ class GAT(Layer, pyg.GATConv):
         edge_map = None if self.lin_edge is None else self._fold(self.att_edge, self.lin_edge).t()
         ones = source.new_ones(self.heads, 1)
         messages = ops.linear(x, self.lin.weight)
-        return _attend(self, block, messages, source, block.targets(target), ones, edge_map)
+        return self.attend(block, messages, source, block.targets(target), ones, edge_map)
 
     def _fold(self, vectors: Tensor, linear: pyg.Linear) -> Tensor:
         weight = linear.weight.view(self.heads, self.out_channels, -1)
         return (vectors.transpose(0, 1) @ weight).transpose(0, 1).flatten(0, 1)
 
 
-class GATv2(Layer, pyg.GATv2Conv):
+class GATv2(Attention, pyg.GATv2Conv):
     """Attention by a . leaky_relu(W x_j + W' x_i). An edge of weight w counts as w edges."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        heads: Count = 1,
-        attention_dropout: Rate = 0.0,
-        edge_dim: int | None = None,
-    ) -> None:
-        super().__init__(
-            in_channels, out_channels, heads, dropout=attention_dropout, edge_dim=edge_dim
-        )
 
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         source = ops.linear(x, self.lin_l.weight, self.lin_l.bias)
         target = map_targets(block, x, self.lin_r.weight, self.lin_r.bias)
         edge_map = None if self.lin_edge is None else self.lin_edge.weight.t()
-        return _attend(self, block, source, source, target, self.att[0], edge_map)
-
-
-def _attend(
-    layer: GAT | GATv2,
-    block: Adjacency,
-    messages: Tensor,
-    source: Tensor,
-    target: Tensor,
-    vector: Tensor,
-    edge_map: Tensor | None,
-) -> Tensor:
-    looped = block.looped
-    scores = ops.attention_scores(looped, source, target, vector, edge_map, layer.negative_slope)
-    shares = ops.dropout(ops.row_softmax(looped, scores), layer.dropout * layer.training)
-    return ops.aggregate(Adjacency(looped.pattern, shares), messages).add_(layer.bias)
+        return self.attend(block, source, source, target, self.att[0], edge_map)
 
 
 class GIN(Layer, pyg.GINConv):

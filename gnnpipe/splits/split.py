@@ -63,8 +63,13 @@ class Fold:
     negatives: dict[Stage, Array] = field(default_factory=dict)
 
     @property
+    def sees_training(self) -> bool:
+        """Whether the graphs that are scored hold the training nodes too."""
+        return self.nodes is None or self.attach
+
+    @property
     def timed(self) -> bool:
-        return self.by == "time" and (self.nodes is None or self.attach)
+        return self.by == "time" and self.sees_training
 
     def seen_nodes(self, stage: Stage) -> Array | None:
         if self.nodes is None:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from gnnpipe import ops
-from gnnpipe.graph import Graph, Matrix, join_columns, offsets
+from gnnpipe.graph import Graph, Matrix, incidence, join_columns, offsets
 from gnnpipe.hints import Array
 from gnnpipe.sampling.blocks import Cutter
 from gnnpipe.sampling.common_neighbors import common_neighbors
@@ -121,15 +121,12 @@ def _for_edges(training: list[View], labels: Labels) -> Candidates:
 
     def endpoint_means(view: View) -> Array:
         """The prior, plus how each end's other edges deviate from it, shrunk where they are few."""
-        ends, left, out = view.known.anchors, _targets(view.known.labels, labels) - prior, prior
+        ends, left = view.known.anchors, _targets(view.known.labels, labels) - prior
         if not view.graph.directed:
             ends, left = np.concatenate([ends, ends[:, ::-1]]), np.concatenate([left, left])
         effects = np.zeros((2, view.graph.num_nodes, labels.outputs))
         for side in (1, 0, 1, 0):
-            owner = sp.csc_array(
-                (np.ones(len(ends)), ends[:, side], np.arange(len(ends) + 1)),
-                (len(effects[0]), len(ends)),
-            )
+            owner = incidence(ends[:, side], view.graph.num_nodes)
             effects[side] = (
                 owner
                 @ (left - effects[1 - side][ends[:, 1 - side]])
@@ -137,7 +134,7 @@ def _for_edges(training: list[View], labels: Labels) -> Candidates:
             )
         u, v = view.examples.anchors.T
         effects = effects if view.graph.directed else effects.mean(axis=0)[None].repeat(2, axis=0)
-        return out + effects[0][u] + effects[1][v]
+        return prior + effects[0][u] + effects[1][v]
 
     def features(view: View) -> Matrix:
         u, v = (view.graph.x[end] for end in view.examples.anchors.T)
