@@ -44,6 +44,7 @@ trainer:
   select: metric
   clip: null
   batch_size: null
+  precision: fp32
 
 seed: 0
 runs: 1
@@ -55,8 +56,12 @@ trust: false
 checkpoint_seconds: 5
 tensorboard: false
 device: auto
+deterministic: false
+gpu_kernels: false
+cuda_graphs: false
 quiet: false
 run_dir: null
 data_dir: null
 cache_dir: null
 cache_gb: 4
+map_gb: 1

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency, Features
+
+Part = TypeVar("Part", Tensor, Adjacency)
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,17 @@ class Needs:
 
 @dataclass(frozen=True)
 class Tiles:
-    """A block too large to hold: each piece has its sources' ids and the next run of targets."""
+    """A block too large to hold: each piece has its sources' positions and the next run of targets."""
 
     num_targets: int
-    pieces: Callable[[], Iterator[tuple[Tensor, Adjacency]]]
+    pieces: Callable[[], Iterator[tuple[Array, Adjacency]]]
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    """The input of tiles, which may be too large to hold as well."""
+
+    rows: Callable[[Array], Features]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,28 +62,45 @@ class Batch:
         members: examples x head's rows: each graph's real nodes, or each pair's shared neighbours.
         sizes: For graphs, how many consecutive rows each has, virtual nodes included.
         example_x: [examples, features].
+        all_targets: If ranks share the step, the targets of them all.
+        repeats: Whether every epoch gets this very object.
     """
 
-    x: Features
+    x: Features | OnDemand
     blocks: list[Adjacency | Tiles]
     target: Tensor
     anchors: Tensor | None = None
     members: Adjacency | None = None
     sizes: list[int] | None = None
     example_x: Tensor | None = None
+    all_targets: Tensor | None = None
+    repeats: bool = False
 
     def to(self, device: torch.device) -> Batch:
         if device.type == "cpu":
             return self
-        # A block that serves several layers moves once.
-        moved = {id(b): b for b in self.blocks}
-        moved = {key: b.to(device) if isinstance(b, Adjacency) else b for key, b in moved.items()}
-        return Batch(
-            self.x.to(device),
-            [moved[id(block)] for block in self.blocks],
-            self.target.to(device),
-            None if self.anchors is None else self.anchors.to(device),
-            None if self.members is None else self.members.to(device),
-            self.sizes,
-            None if self.example_x is None else self.example_x.to(device),
-        )
+        return self._with(lambda part: send(part, device))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        """With each tensor changed, and nothing derived from them."""
+        return self._with(lambda part: change(part) if torch.is_tensor(part) else part.map(change))
+
+    def tensors(self) -> list[Tensor]:
+        found: list[Tensor] = []
+        self.map(lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
+        return found
+
+    def _with(self, change: Callable[[Any], Any]) -> Batch:
+        # A block that serves several layers changes once.
+        blocks = {b: change(b) for b in dict.fromkeys(self.blocks) if isinstance(b, Adjacency)}
+        parts = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor | Adjacency)}
+        return replace(self, blocks=[blocks.get(b, b) for b in self.blocks], **parts)  # type: ignore[arg-type]
+
+
+def send(part: Part, device: torch.device) -> Part:
+    """To the device. From pinned memory, the host need not wait for the copy."""
+    if isinstance(part, Adjacency):
+        return part if part.pattern.ptr.device == device else part.map(partial(send, device=device))
+    if device.type == "cuda" and part.is_cpu:
+        return part.pin_memory().to(device, non_blocking=True)
+    return part.to(device)

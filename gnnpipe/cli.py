@@ -3,6 +3,7 @@
 Heavy imports wait inside the commands, so that help and mistakes in the options come at once.
 """
 
+import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -72,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif command == "--version":
             print(__version__)
         elif command in COMMANDS:
+            if os.environ.get("TORCHELASTIC_RUN_ID") and os.environ["WORLD_SIZE"] != "1":
+                _check_shareable(command, rest)
             COMMANDS[command](rest)
         else:
             raise unknown("command", command, COMMANDS)
@@ -82,6 +85,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Stopped. Add run_dir=DIR resume=true to continue a run or a sweep.", file=sys.stderr)
         return 130
     return 0
+
+
+def _check_shareable(command: str, arguments: list[str]) -> None:
+    if command != "train" or {"-m", "--multirun"} & set(arguments):
+        raise UserError(
+            "torchrun shares one training run among processes. Start sweeps and other commands "
+            "without it."
+        )
 
 
 def _help(overrides: list[str]) -> str:

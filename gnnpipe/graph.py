@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from gnnpipe.cache import Cache
 from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import group_by
+from gnnpipe.lazy import Loaded, Matrix, map_rows, pick_rows
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel
 
 Level = Literal["node", "edge", "link", "graph"]
-Matrix: TypeAlias = Array | sp.csr_array
 
 VIRTUAL = -1
+# Neighbours are sorted this many entries at a time, which bounds the memory that it takes.
+WINDOW_ENTRIES = 1 << 24
 
 
 class Neighbors(NamedTuple):
@@ -36,10 +39,11 @@ class Graph:
         node_ptr: [graphs + 1]. Graph g owns the nodes from `node_ptr[g]` up to `node_ptr[g + 1]`.
         edges: [edges, 2], source then target. An undirected edge stands once, so that nothing
             can separate it from its reverse.
-        x: [nodes, features] of float32, dense or sparse. There may be no column.
+        x: [nodes, features] of float32, dense, sparse or on disk. There may be no column.
         weight: [edges].
         edge_x: [edges, features].
         node_type: [nodes]: the side in a bipartite graph, or `VIRTUAL`.
+        cache: Holds `neighbors` if they are large.
     """
 
     node_ptr: Array
@@ -49,6 +53,7 @@ class Graph:
     weight: Array | None = None
     edge_x: Array | None = None
     node_type: Array | None = None
+    cache: Cache | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -57,6 +62,11 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return len(self.edges)
+
+    @property
+    def num_entries(self) -> int:
+        """About how many messages a layer sends."""
+        return self.num_edges * (1 if self.directed else 2)
 
     @cached_property
     def sizes(self) -> Array:
@@ -83,16 +93,20 @@ class Graph:
 
     @cached_property
     def neighbors(self) -> Neighbors:
-        source, target = np.ascontiguousarray(self.edges.T, dtype=np.int32)
-        edge = np.arange(self.num_edges, dtype=np.int32)
-        if not self.directed:
-            back = source != target
-            source, target = np.append(source, target[back]), np.append(target, source[back])
-            edge = np.append(edge, edge[back])
-        _, by_source = group_by(source, self.num_nodes)
-        ptr, by_target = group_by(target[by_source], self.num_nodes)
-        order = by_source[by_target]
-        return Neighbors(ptr, source[order], edge[order])
+        edges = np.asarray(self.edges, np.int32, order="C")
+        ptr = _row_offsets(edges, self.directed, self.num_nodes)
+
+        def fill(out: Array) -> Array:
+            firsts = ptr.searchsorted(np.arange(0, ptr[-1], WINDOW_ENTRIES), side="right") - 1
+            for low, high in pairwise([*distinct(firsts), self.num_nodes]):
+                _fill_rows(edges, self.directed, ptr, low, high, *out)
+            return out
+
+        shape = 2, int(ptr[-1])
+        if self.cache is not None and self.cache.maps(8 * shape[1]):
+            key = "neighbors", edges, self.directed, self.num_nodes
+            return Neighbors(ptr, *self.cache.mapped_int32(key, shape, fill))
+        return Neighbors(ptr, *fill(np.empty(shape, np.int32)))
 
     @cached_property
     def _without_directions(self) -> Graph:
@@ -139,7 +153,7 @@ class Graph:
             inner,
             node_ptr=nodes.searchsorted(self.node_ptr),
             edges=new_id[inner.edges],
-            x=self.x[nodes],
+            x=pick_rows(self.x, nodes),
             node_type=rows(self.node_type, nodes),
         ), new_id
 
@@ -204,9 +218,53 @@ def incidence(owner: Array, count: int) -> sp.csc_array:
 
 def join_columns(left: Matrix, right: Matrix) -> Matrix:
     """Side by side, as float32; sparse if either is."""
+    return map_rows(_side_by_side, left, right)
+
+
+def _side_by_side(left: Loaded, right: Loaded) -> Loaded:
     if sp.issparse(left) or sp.issparse(right):
         return sp.hstack([sp.csr_array(left), sp.csr_array(right)], format="csr", dtype=np.float32)
     return np.hstack([left, right], dtype=np.float32)
+
+
+@kernel
+def _row_offsets(edges: Array, directed: bool, nodes: int) -> Array:
+    ptr = np.zeros(nodes + 1, np.int32)
+    for e in range(len(edges)):
+        ptr[edges[e, 1] + 1] += 1
+        ptr[edges[e, 0] + 1] += not directed and edges[e, 0] != edges[e, 1]
+    for node in range(nodes):
+        ptr[node + 1] += ptr[node]
+    return ptr
+
+
+@kernel
+def _fill_rows(
+    edges: Array, directed: bool, ptr: Array, low: int, high: int, source: Array, edge: Array
+) -> None:
+    """The rows of the targets from `low` up to `high`: a counting sort by source, then by target."""
+    found = np.empty((ptr[high] - ptr[low] + 1, 3), np.int32)
+    starts, count = np.zeros(len(ptr) + 1, np.int32), 0
+    for end in range(1 if directed else 2):
+        for e in range(len(edges)):
+            u, v = edges[e, end], edges[e, 1 - end]
+            found[count, 0], found[count, 1], found[count, 2] = u, v, e
+            count += (low <= v) & (v < high) & ((end == 0) | (u != v))
+    for k in range(count):
+        starts[found[k, 0] + 2] += 1
+    for node in range(len(ptr)):
+        starts[node + 1] += starts[node]
+    by_source = np.empty((count, 2), np.int32)
+    for k in range(count):
+        at = starts[found[k, 0] + 1]
+        by_source[at, 0], by_source[at, 1] = found[k, 1], found[k, 2]
+        starts[found[k, 0] + 1] += 1
+    free = ptr[low:high].copy()
+    for node in range(len(ptr) - 1):
+        for k in range(starts[node], starts[node + 1]):
+            at = free[by_source[k, 0] - low]
+            source[at], edge[at] = node, by_source[k, 1]
+            free[by_source[k, 0] - low] += 1
 
 
 @kernel

@@ -4,7 +4,7 @@ load -> split -> hide what the stage may not see -> augment -> batch -> encoder 
 """
 
 import inspect
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch_geometric.data import Dataset as PyGDataset
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
+from gnnpipe.augment.footprint import settings_within
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.batch import Needs
 from gnnpipe.cache import Cache
@@ -23,9 +24,11 @@ from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.hints import Count, NonNegative, Seed
+from gnnpipe.lazy import loaded
 from gnnpipe.memo import Memo
 from gnnpipe.nn.encoder import Stack
 from gnnpipe.nn.model import Model
+from gnnpipe.ranks import Ranks
 from gnnpipe.sampling.batcher import Batchers
 from gnnpipe.sampling.loader import Loader
 from gnnpipe.schema import Schema
@@ -34,9 +37,11 @@ from gnnpipe.tasks.task import Task, Views
 from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.flat import flatten
-from gnnpipe.training.loop import Learner, Trainer
+from gnnpipe.training.learner import Learner
+from gnnpipe.training.loop import Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
-from gnnpipe.training.runtime import pick_device, reusing_memory
+from gnnpipe.training.replay import CudaGraphs
+from gnnpipe.training.runtime import Runtime, pick_device, reusing_memory
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,15 @@ class Options:
     checkpoint_seconds: NonNegative
     tensorboard: bool
     device: str
+    deterministic: bool
+    gpu_kernels: bool
+    cuda_graphs: bool
     quiet: bool
     run_dir: Path | None
     data_dir: Path
     cache_dir: Path
     cache_gb: NonNegative
+    map_gb: NonNegative
 
 
 @dataclass(frozen=True)
@@ -76,17 +85,22 @@ class Prepared:
 class Pipeline:
     """Building it checks every setting that can be checked without the data."""
 
-    def __init__(self, config: Config, memo: Memo | None = None) -> None:
+    def __init__(
+        self, config: Config, memo: Memo | None = None, ranks: Ranks | None = None
+    ) -> None:
         self.config, self.memo = config, memo or Memo()
         self.options: Options = bind(_only(config, Options), "", Options)()
-        self.device = pick_device(self.options.device)
-        self.cache = Cache(self.options.cache_dir, int(self.options.cache_gb * 1e9))
+        options, self.ranks = self.options, ranks or Ranks()
+        self.device = pick_device(options.device, self.ranks.local)
+        self.cache = Cache(options.cache_dir, int(options.cache_gb * 1e9), options.map_gb * 1e9)
         self.task: Task = bind(config["task"], "task")()
         self.setting = bind(config["split"], "split")()
         self.objective: ObjectiveOptions = bind(
             config["objective"], "objective", ObjectiveOptions
         )()
         self.trainer: Trainer = bind(config["trainer"], "trainer", Trainer)()
+        rounds = self.trainer.precision == "bf16"
+        self.runtime = Runtime(self.device, rounds, options.deterministic, options.gpu_kernels)
         shared = _only(config["encoder"], Stack)
         self.stack: Stack = bind(shared, "encoder", Stack)()
         self.conv = bind({k: v for k, v in config["encoder"].items() if k not in shared}, "encoder")
@@ -102,6 +116,15 @@ class Pipeline:
 
     @reusing_memory()
     def _read(self, source: Any = None, kinds: Any = None) -> Dataset:
+        dataset = self._from_source(source, kinds)
+        x = (
+            dataset.graph.x
+            if self.cache.maps(4 * dataset.graph.x.size)
+            else loaded(dataset.graph.x)
+        )
+        return replace(dataset, graph=replace(dataset.graph, x=x, cache=self.cache))
+
+    def _from_source(self, source: Any, kinds: Any) -> Dataset:
         level, store = self.task.level, Store(self.options.data_dir)
         if source is None or isinstance(source, dict):
             section = self.config["dataset"]
@@ -109,7 +132,7 @@ class Pipeline:
                 raise UserError(
                     "This run's data was given in Python. Give it again, or name a dataset."
                 )
-            request = Request(level, None if kinds else self.setting.column, kinds)
+            request = Request(level, None if kinds else self.setting.column, kinds, self.cache)
             read = bind(section, "dataset", store=store, level=level, request=request)
             target = locate(section, "dataset")
             if inspect.isclass(target) and issubclass(target, PyGDataset):
@@ -204,22 +227,34 @@ class Pipeline:
         fused = self.device.type in ("cpu", "cuda")
         # Other optimisers may treat a matrix as a matrix.
         elementwise = locate(self.config["optimizer"], "optimizer") in (Adam, AdamW, SGD)
-        parameters = [flatten(model)] if elementwise else list(model.parameters())
+        flat = flatten(model)
+        parameters = [flat] if elementwise else list(model.parameters())
         try:
             optimizer = bind(self.config["optimizer"], "optimizer", fused=fused)(parameters)
             section = self.config["scheduler"]
             scheduler = bind(section, "scheduler")(optimizer) if section else None
         except (TypeError, ValueError) as error:
             raise UserError(f"The optimizer or scheduler refuses its settings: {error}") from error
-        return Learner(model, objective, optimizer, scheduler, metric)
+        graphs = CudaGraphs() if self.options.cuda_graphs and self.device.type == "cuda" else None
+        if graphs and not model.needs.local:
+            raise UserError(
+                "cuda_graphs=true needs a built-in encoder, since PyG's convs wait for the GPU."
+            )
+        return Learner(model, flat, objective, optimizer, scheduler, metric, self.ranks, graphs)
+
+    def batch_size(self, chain: Chain) -> int | None:
+        return self.trainer.batch_size or (chain.sampler.batch_size if chain.sampler else None)
 
     def loaders(self, views: Views, chain: Chain, needs: Needs) -> dict[Stage, Loader]:
         graphs = {view.inputs for stage in views.values() for view in stage}
         batcher = Batchers(graphs, needs, self.device, tiled=chain.sampler is not None)
-        size = self.trainer.batch_size or (chain.sampler.batch_size if chain.sampler else None)
-        return {
-            stage: Loader(views[stage], chain, batcher, size, stage == "train") for stage in views
-        }
+        shared = chain, batcher, self.batch_size(chain), self.trainer.steps
+        return {s: Loader(views[s], *shared, s == "train", self.ranks) for s in views}
+
+    def settings_within(self, prepared: Prepared, room: float) -> str:
+        graph, chain = prepared.views["train"][-1].inputs, prepared.chain
+        shape = self.stack.hidden, self.stack.layers
+        return settings_within(room, graph, *shape, self.batch_size(chain), bool(chain.sampler))
 
 
 def _only(section: Config, owner: Any) -> Config:

@@ -6,6 +6,9 @@ import torch
 
 from gnnpipe import ops
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("data") and not os.environ.get("GNNPIPE_DATA"):
@@ -23,8 +26,23 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["kernels", "portable", pytest.param("cuda", marks=pytest.mark.gpu)])
+WAYS = {
+    "kernels": nullcontext,
+    "portable": ops.portable,
+    "interpreter": ops.gpu_kernels,
+    "cuda": nullcontext,
+    "cuda kernels": ops.gpu_kernels,
+}
+
+
+@pytest.fixture(
+    params=[pytest.param(way, marks=[pytest.mark.gpu] * ("cuda" in way)) for way in WAYS]
+)
 def device(request):
-    """Each way of computing."""
-    with ops.portable() if request.param == "portable" else nullcontext():
-        yield torch.empty(0, device="cuda" if request.param == "cuda" else "cpu").device
+    """Each way of computing. The interpreter runs the GPU's kernels on the CPU."""
+    if request.param == "interpreter":
+        pytest.importorskip("triton")
+        if torch.cuda.is_available():
+            pytest.skip("Triton compiles for the GPU here")
+    with WAYS[request.param]():
+        yield torch.empty(0, device="cuda" if "cuda" in request.param else "cpu").device

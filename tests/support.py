@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from gnnpipe import config
+from gnnpipe.batch import send
 from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
 from gnnpipe.graph import offsets
+from gnnpipe.ops.mode import has_gpu_kernel
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.sampling.blocks import Cutter
 
@@ -83,7 +85,7 @@ def to_networkx(graph, index=0):
 
 
 def whole_block(graph, device="cpu"):
-    return Cutter(graph).whole().to(torch.device(device))
+    return send(Cutter(graph).whole(), torch.device(device))
 
 
 def pipeline(*overrides):
@@ -122,3 +124,8 @@ def columns(graph, name, *settings):
 
 def pair_set(pairs, directed=False):
     return {tuple(pair if directed else sorted(pair)) for pair in np.asarray(pairs).tolist()}
+
+
+def is_interpreted(device):
+    """Triton's interpreter takes milliseconds a row, so its graphs have to be small."""
+    return device.type == "cpu" and has_gpu_kernel(torch.empty(0))

@@ -7,6 +7,7 @@ import torch
 
 from gnnpipe import config
 from gnnpipe.errors import UserError
+from gnnpipe.training.padding import padded
 from tests.support import (
     ENCODERS,
     HEADS,
@@ -56,6 +57,28 @@ def test_a_step_never_touches_the_host(task, head, encoder):
     chosen = f"task={task}", f"head={head}", f"encoder={encoder}", "encoder.input_dropout=0.1"
     learner, loaders = setup(dataset, *chosen, augment, "device=meta", "encoder.norm=batch")
     assert learner.step(first_batch(loaders["train"]), 1.0).is_meta
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "task=node augment=[known_labels,drop_edge,neighbor_sampling] trainer.batch_size=9",
+        "task=node augment=[subgraph_sampling] encoder=sage encoder.aggr=max",
+        "task=edge augment=[known_labels] trainer.precision=bf16",
+        "task=link augment=[neighbor_sampling] trainer.batch_size=9",
+    ],
+)
+def test_no_per_step_augmentation_touches_the_host(settings):
+    dataset = random_dataset(settings.split()[0].removeprefix("task="), directed=True)
+    learner, loaders = setup(dataset, *settings.split(), "device=meta")
+    assert learner.step(first_batch(loaders["train"]), None).is_meta
+
+
+def test_padding_and_transposing_do_not_touch_the_host():
+    learner, loaders = setup(random_dataset("graph", "graph"), "task=graph", "device=meta")
+    batch = padded(first_batch(loaders["train"]))
+    assert learner.step(batch, None).is_meta
+    assert batch.blocks[0].transposed.weight.is_meta
 
 
 @pytest.mark.parametrize("objective", ["classification", "regression", "multilabel"])

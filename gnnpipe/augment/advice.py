@@ -6,7 +6,7 @@ from typing import Any
 from gnnpipe.algorithms import cycles
 from gnnpipe.algorithms.simple import Simple
 from gnnpipe.augment.chain import misfit
-from gnnpipe.graph import Graph
+from gnnpipe.augment.footprint import full_batch_bytes
 from gnnpipe.hints import Positive
 from gnnpipe.splits.split import Fold
 from gnnpipe.tasks.task import Views
@@ -23,13 +23,6 @@ class Advice:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def training_bytes(graph: Graph, hidden: int, layers: int) -> int:
-    """About what full-batch training holds at its peak, beside the data."""
-    entries = graph.num_edges * (1 if graph.directed else 2)
-    features = graph.x.size  # of a sparse matrix, the stored values
-    return 4 * (features + graph.num_nodes * hidden * (2 * layers + 2) + 8 * entries)
-
-
 @dataclass(frozen=True)
 class Advisor:
     """`memory_gb` is a setting, not a measurement, so that every machine trains the same model."""
@@ -39,9 +32,9 @@ class Advisor:
     def advise(self, views: Views, fold: Fold, hidden: int, layers: int) -> list[Advice]:
         view = views["train"][-1]
         graph, single = view.graph, view.graph.num_graphs == 1
-        degree = graph.num_edges * (1 if graph.directed else 2) / graph.num_nodes
+        degree = graph.num_entries / graph.num_nodes
         small, bare = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
-        gigabytes = training_bytes(graph, hidden, layers) / 1e9
+        gigabytes = full_batch_bytes(graph, hidden, layers) / 1e9
 
         advice = _features(views, fold, small) if bare else []
         if degree < _SPARSE_DEGREE and (bare or not small) and view.level != "link":

@@ -14,6 +14,7 @@ from gnnpipe.cache import Cache
 from gnnpipe.console import say
 from gnnpipe.graph import Graph, first_entries, join_columns
 from gnnpipe.hints import Array, Arrays, Count, Positive, Share
+from gnnpipe.lazy import loaded
 
 _SAMPLED_WALKS = 200
 
@@ -236,7 +237,7 @@ class Spectral(Structural):
 
     def fit(self, graph: Graph) -> Arrays:
         bare = replace(graph, x=np.empty((graph.num_nodes, 0), np.float32))
-        table = super().apply(bare, super().fit(bare)).x
+        table = loaded(super().apply(bare, super().fit(bare)).x)
         # A vector that lives on a few nodes would otherwise give them huge values.
         return {"table": np.clip(table, -5, 5)}
 

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.augment.base import Augment
-from gnnpipe.graph import Graph, Matrix
+from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Arrays
+from gnnpipe.lazy import Loaded, Matrix, count_nonzero, map_rows, pieces
 
 _SPARSE_WIDTH, _SPARSE_DENSITY = 128, 0.1
 _LARGEST_PLAIN = 10
@@ -22,13 +23,27 @@ class Layout(Augment):
     def fit(self, graph: Graph) -> Arrays:
         x = graph.x
         wide = x.shape[1] >= _SPARSE_WIDTH
-        filled = np.count_nonzero(x if isinstance(x, np.ndarray) else x.data) if wide else 0
-        return {"sparse": np.array([wide and filled < _SPARSE_DENSITY * np.prod(x.shape)])}
+        sparse = wide and count_nonzero(x) < _SPARSE_DENSITY * x.shape[0] * x.shape[1]
+        return {"sparse": np.array([sparse])}
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
-        if isinstance(graph.x, np.ndarray):
-            return graph.with_x(sp.csr_array(graph.x)) if state["sparse"][0] else graph
-        return graph if state["sparse"][0] else graph.with_x(graph.x.toarray())
+        def laid_out(x: Any) -> Loaded:
+            if sp.issparse(x) == state["sparse"][0]:
+                return x
+            return x.toarray() if sp.issparse(x) else _compressed(x)
+
+        x = map_rows(laid_out, graph.x)
+        return graph if x is graph.x else graph.with_x(x)
+
+
+def _compressed(x: Array) -> sp.csr_array:
+    """SciPy's own conversion takes several times as long."""
+    cells = np.flatnonzero(x != 0)
+    ptr = cells.searchsorted(np.arange(len(x) + 1) * x.shape[1])
+    index = np.int32 if len(cells) < 2**31 else np.int64
+    return sp.csr_array(
+        (x.take(cells), (cells % x.shape[1]).astype(index), ptr.astype(index)), x.shape
+    )
 
 
 class Rescale(Augment):
@@ -55,23 +70,31 @@ class Rescale(Augment):
 
 def _shift_and_scale(x: Matrix) -> Array:
     fitted = np.stack([np.zeros(x.shape[1]), np.ones(x.shape[1])]).astype(np.float32)
-    if not isinstance(x, np.ndarray):
-        peak = np.zeros(x.shape[1], np.float32)
-        np.maximum.at(peak, x.indices, np.abs(x.data))
-        fitted[1] = np.where(peak > _LARGEST_PLAIN, peak, 1)
-        return fitted
-    peak = np.maximum(x.max(axis=0, initial=0), -x.min(axis=0, initial=0))
-    for column in np.flatnonzero(peak > _LARGEST_PLAIN):
-        values = x[:, column].astype(np.float64)
-        fitted[:, column] = values.mean(), values.std() or peak[column]
+    peak, sparse = np.zeros(x.shape[1], np.float32), False
+    for piece in pieces(x):
+        if isinstance(piece, np.ndarray):
+            peak = np.max(
+                [peak, piece.max(axis=0, initial=0), -piece.min(axis=0, initial=0)], axis=0
+            )
+        else:
+            sparse = True
+            np.maximum.at(peak, piece.indices, np.abs(piece.data))
+    large = np.flatnonzero(peak > _LARGEST_PLAIN)
+    fitted[1, large] = peak[large]
+    if len(large) and not sparse:
+        mean = sum(piece[:, large].sum(axis=0, dtype=float) for piece in pieces(x)) / x.shape[0]
+        squares = sum(np.square(piece[:, large] - mean).sum(axis=0) for piece in pieces(x))
+        fitted[:, large] = mean, np.where(squares > 0, np.sqrt(squares / x.shape[0]), peak[large])
     return fitted
 
 
 def _rescaled(x: Matrix, fitted: Array) -> Matrix:
     shift, scale = fitted
-    if not shift.any() and (scale == 1).all():
-        return x
-    if isinstance(x, np.ndarray):
-        shifted: Array = x - shift
-        return np.divide(shifted, scale, out=shifted)
-    return sp.csr_array((x.data / scale[x.indices], x.indices, x.indptr), shape=x.shape)
+
+    def rescale(x: Loaded) -> Loaded:
+        if isinstance(x, np.ndarray):
+            shifted: Array = x - shift
+            return np.divide(shifted, scale, out=shifted)
+        return sp.csr_array((x.data / scale[x.indices], x.indices, x.indptr), shape=x.shape)
+
+    return map_rows(rescale, x) if shift.any() or (scale != 1).any() else x

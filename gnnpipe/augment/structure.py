@@ -11,6 +11,7 @@ from gnnpipe.cache import Cache
 from gnnpipe.console import in_chunks
 from gnnpipe.graph import VIRTUAL, Graph, join_columns, offsets
 from gnnpipe.hints import Array, Arrays, Count, Positive, Rate
+from gnnpipe.lazy import loaded
 from gnnpipe.tasks.view import Step
 
 
@@ -30,7 +31,7 @@ class VirtualNode(Augment):
         node_type = np.full(count, VIRTUAL, np.int8)
         node_type[moved] = 0 if graph.node_type is None else graph.node_type
         placement = sp.csr_array((np.ones(len(old), np.float32), (moved, old)), (count, len(old)))
-        x = join_columns(placement @ graph.x, (node_type == VIRTUAL)[:, None])
+        x = join_columns(placement @ loaded(graph.x), (node_type == VIRTUAL)[:, None])
         grown = replace(
             graph, node_ptr=node_ptr, edges=moved[graph.edges], x=x, node_type=node_type
         )

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.data.label_copies import gives_away
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Matrix
 from gnnpipe.hints import Array
+from gnnpipe.lazy import LazyRows, Loaded, Matrix, map_rows, pieces
 from gnnpipe.schema import Column
 
 
@@ -30,12 +31,14 @@ def fit_columns(x: Matrix | None, columns: tuple[Column, ...]) -> tuple[Column, 
     return tuple(fitted)
 
 
-def encode(
-    x: Matrix | None, columns: tuple[Column, ...], fitted: tuple[Column, ...]
-) -> Matrix | None:
+def encode(x: Matrix | None, columns: tuple[Column, ...], fitted: tuple[Column, ...]) -> Any:
     """Standardised numbers, with zero where missing; no column for a category new since fitting."""
     if x is None or not fitted:
         return x
+    return map_rows(lambda rows: _encoded(rows, columns, fitted), x)
+
+
+def _encoded(x: Loaded, columns: tuple[Column, ...], fitted: tuple[Column, ...]) -> Loaded:
     raw, parts = {column.name: (column, block) for column, block in _blocks(x, columns)}, []
     for column in fitted:
         if column.name not in raw:
@@ -84,9 +87,14 @@ def refuse_label_copies(x: Matrix | None, columns: tuple[Column, ...], labels: A
             )
 
 
-def _blocks(x: Matrix | None, columns: tuple[Column, ...]) -> Iterator[tuple[Column, Matrix]]:
+def _blocks(x: Matrix | None, columns: tuple[Column, ...]) -> Iterator[tuple[Column, Loaded]]:
     if x is None or not columns:
         return
+    if isinstance(x, LazyRows):
+        # What stays on disk is a matrix after the table's own columns, and nothing is fitted to it.
+        own = sum(column.width for column in columns if column.kind != "matrix")
+        narrow = [piece[:, :own].copy() for piece in pieces(x)]
+        x = sp.vstack(narrow, "csr") if sp.issparse(narrow[0]) else np.vstack(narrow)
     start, by_column = 0, x if isinstance(x, np.ndarray) else x.tocsc()
     for column in columns:
         block = by_column[:, start : start + column.width]

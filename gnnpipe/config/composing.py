@@ -87,6 +87,7 @@ def reopened(saved: Config, arguments: Sequence[str]) -> Config:
         "data_dir",
         "cache_dir",
         "device",
+        "map_gb",
         *(f"dataset.{key}" for key in config["dataset"]),
     ]
     for override in overrides:

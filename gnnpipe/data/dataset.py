@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gnnpipe.cache import digest
+from gnnpipe.cache import Cache, digest
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Graph, Level, Matrix, distinct, rows
+from gnnpipe.graph import Graph, Level, distinct, rows
 from gnnpipe.hints import Array, Arrays
+from gnnpipe.lazy import LazyRows, Matrix, pieces, stored_values
 from gnnpipe.schema import Column, ColumnKind
 from gnnpipe.splits.split import STAGES, Split
 
@@ -28,11 +29,13 @@ class Request:
     Attributes:
         split_column: The column that `split.column` names, which is then no feature.
         kinds: When predicting: the feature columns of training, for "nodes" and "edges".
+        cache: Where arrays go that are too large for memory.
     """
 
     level: Level
     split_column: str | None = None
     kinds: dict[str, dict[str, ColumnKind]] | None = None
+    cache: Cache | None = None
 
 
 class Source:
@@ -94,7 +97,7 @@ class Dataset:
         graph, x, names = self.graph, self.graph.x, self.names.nodes
         values = (
             (x,)
-            if isinstance(x, np.ndarray)
+            if isinstance(x, np.ndarray | LazyRows)
             else (x.data, x.indices.astype(int), x.indptr.astype(int))
         )
         edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
@@ -192,26 +195,36 @@ def _checked_edges(edges: Array, num_nodes: int) -> Array:
 
 
 def _checked_columns(values: Any, count: int, level: str, noun: str) -> Matrix:
-    values = values if sp.issparse(values) else np.asarray(values)
+    values = values if sp.issparse(values) else np.asanyarray(values)
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[0] != count or values.dtype.kind not in "biuf":
         raise UserError(
             f"The {level} {noun} must be numbers with a row for each of the {count:,} {level}s, "
             f"not {values.dtype} of shape {list(values.shape)}."
         )
-    with np.errstate(over="ignore"):
-        dense = not sp.issparse(values)
-        matrix = (
-            np.ascontiguousarray(values, np.float32) if dense else sp.csr_array(values, dtype="f")
-        )
-    broken = ~np.isfinite(matrix if isinstance(matrix, np.ndarray) else matrix.data)
-    if broken.any():
-        where = np.argwhere(broken) if dense else np.transpose(sp.coo_array(matrix).coords)[broken]
-        raise UserError(
-            f"The {level} {noun} hold {len(where):,} NaN or infinite values, the first at {level} "
-            f"{where[0, 0]}, column {where[0, 1]}. Fill them in, or leave the column out."
-        )
+    matrix: Matrix
+    if isinstance(values, np.memmap) and level == "node":
+        matrix = LazyRows((count, values.shape[1]), lambda ids: _float32(values[ids]))
+    else:
+        matrix = _float32(values)
+    done = 0
+    for piece in pieces(matrix):
+        if not (finite := np.isfinite(stored_values(piece))).all():
+            dense = isinstance(piece, np.ndarray)
+            where = (
+                np.argwhere(~finite) if dense else np.transpose(sp.coo_array(piece).coords)[~finite]
+            )
+            raise UserError(
+                f"The {level} {noun} hold NaN or infinite values, the first at {level} "
+                f"{done + where[0, 0]}, column {where[0, 1]}. Fill them in, or leave the column out."
+            )
+        done += piece.shape[0]
     return matrix
+
+
+@np.errstate(over="ignore")
+def _float32(x: Any) -> Any:
+    return sp.csr_array(x, dtype="f") if sp.issparse(x) else np.ascontiguousarray(x, np.float32)
 
 
 def with_labels(dataset: Dataset, labels: Any, level: Level) -> Dataset:
@@ -250,11 +263,14 @@ def splits_from_masks(masks: list[Array], count: int) -> list[Split]:
 
 def one_way_each(graph: Graph, *per_edge: Array | None) -> Array | None:
     """If every edge is listed in both directions with equal values: a mask of one direction."""
-    u, v = graph.edges.T.astype(np.int64)
+    u, v = graph.edges.T
+    # The ends of edges and of their reverses add up alike, which most other lists fail at no cost.
+    if u.sum(dtype=np.int64) != v.sum(dtype=np.int64):
+        return None
     forward, backward = np.flatnonzero(u < v), np.flatnonzero(u > v)
     if len(forward) != len(backward):
         return None
-    keys = np.minimum(u, v) * graph.num_nodes + np.maximum(u, v)
+    keys = graph.undirected.pair_keys(graph.edges)
     given = [a for a in (graph.weight, graph.edge_x, *per_edge) if a is not None and a.size]
     columns = [column for a in given for column in a.reshape(len(a), -1).T] + [keys]
     forward, backward = (ids[np.lexsort([c[ids] for c in columns])] for ids in (forward, backward))
@@ -264,7 +280,7 @@ def one_way_each(graph: Graph, *per_edge: Array | None) -> Array | None:
 
 def as_undirected(dataset: Dataset, keep: Array, level: Level) -> Dataset:
     """Only the edges in the mask `keep`, now undirected; per-edge rows follow."""
-    graph = replace(dataset.graph.keep_edges(keep), directed=False)
+    graph = replace(dataset.graph if keep.all() else dataset.graph.keep_edges(keep), directed=False)
     if level not in ("edge", "link"):
         return replace(dataset, graph=graph)
     kept = np.flatnonzero(keep)

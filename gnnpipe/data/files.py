@@ -32,7 +32,5 @@ def read_file(
             f"{path.name} has no named attributes for a list of labels or for {', '.join(attributes)}."
         )
     return (
-        read_tu(path, request.level)
-        if path.is_dir()
-        else read_npz(path, label, directed, request.level)
+        read_tu(path, request.level) if path.is_dir() else read_npz(path, label, directed, request)
     )

@@ -1,13 +1,17 @@
 """A graph as NumPy arrays in one `.npz` file."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
+from gnnpipe.cache import Cache
 from gnnpipe.data.dataset import (
     Dataset,
+    Request,
     as_undirected,
     make_graph,
     one_way_each,
@@ -15,15 +19,18 @@ from gnnpipe.data.dataset import (
     with_labels,
 )
 from gnnpipe.errors import UserError, unknown
-from gnnpipe.graph import Level
+from gnnpipe.hints import Array
 from gnnpipe.splits.split import STAGES
 
 
-def read_npz(path: Path, label: str | None, directed: bool | None, level: Level) -> Dataset:
+def read_npz(path: Path, label: str | None, directed: bool | None, request: Request) -> Dataset:
     """Undirected unless `directed`; an edge list that holds every reverse is read as one edge each."""
+    level = request.level
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays = {name.lower(): file[name] for name in file.files}
+            arrays = {name.lower(): _array(file, name, request.cache) for name in file.files}
+    except UserError:
+        raise
     except (ValueError, TypeError, EOFError, BadZipFile) as error:
         raise UserError(f"{path} is not an .npz file of plain arrays: {error}") from error
     for name in filter(None, ["edges", label]):
@@ -62,3 +69,17 @@ def read_npz(path: Path, label: str | None, directed: bool | None, level: Level)
         return dataset
     keep = one_way_each(graph, *((dataset.labels, dataset.time) if kind == "edge" else ()))
     return as_undirected(dataset, np.ones(graph.num_edges, bool) if keep is None else keep, level)
+
+
+def _array(file: Any, name: str, cache: Cache | None) -> Array:
+    """A large one is unpacked into the cache, and mapped from there."""
+    member = file.zip.infolist()[file.files.index(name)]
+    if cache is None or not cache.maps(member.file_size):
+        return file[name]
+
+    def unpack(path: Path) -> None:
+        with file.zip.open(member) as packed, path.open("wb") as out:
+            shutil.copyfileobj(packed, out, 1 << 24)
+
+    changed = Path(file.zip.filename).stat().st_mtime_ns
+    return cache.mapped((name, member.CRC, member.file_size, changed), unpack)

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnnpipe import ops
-from gnnpipe.batch import Needs, Tiles
+from gnnpipe.batch import Needs, OnDemand, Tiles
 from gnnpipe.errors import UserError
-from gnnpipe.hints import Count, Rate
+from gnnpipe.hints import Array, Count, Rate
 from gnnpipe.nn.layers import Linear, map_targets
 from gnnpipe.nn.norm import NORMS, BatchNorm
 from gnnpipe.nn.stock import Stock, make_layer
@@ -65,9 +65,11 @@ class Level(nn.Module):
         if self.plain:
             return h
         rate = self.stack.dropout * self.training
-        if isinstance(self.norm, BatchNorm) and self.stack.activation == "relu":
+        if isinstance(self.norm, BatchNorm) and block.real is not None:
+            h = self.norm.over(h, block.real)
+        elif isinstance(self.norm, BatchNorm) and self.stack.activation == "relu":
             return ops.dropout(self.norm.then_relu(h), rate)
-        if self.norm is not None:
+        elif self.norm is not None:
             h = self.norm(h)
         if self.stack.activation == "relu":
             return ops.relu_dropout(h, rate)
@@ -113,11 +115,12 @@ class Encoder(nn.Module):
         if schema.sparse:
             _store_by_column(self.project or self.levels[0], schema.features)
 
-    def forward(self, x: Features, blocks: list[Adjacency | Tiles]) -> Tensor:
-        rate = self.stack.input_dropout * self.training
-        h: Features = ops.dropout(x, rate)  # type: ignore[type-var]
-        if self.project is not None:
-            h = self.project(h)
+    def forward(self, x: Features | OnDemand, blocks: list[Adjacency | Tiles]) -> Tensor:
+        h: Any = (
+            OnDemand(lambda rows: self._inputs(x.rows(rows)))
+            if isinstance(x, OnDemand)
+            else self._inputs(x)
+        )
         last = blocks[-1]
         rows = last.num_targets if isinstance(last, Tiles) else last.shape[0]
         outputs = []
@@ -135,13 +138,20 @@ class Encoder(nn.Module):
             )
         return out
 
+    def _inputs(self, x: Features) -> Features:
+        x = ops.dropout(x, self.stack.input_dropout * self.training)  # type: ignore[type-var]
+        return x if self.project is None else self.project(x)
 
-def _by_tiles(level: nn.Module, x: Features, tiles: Tiles) -> Tensor:
+
+def _by_tiles(level: nn.Module, x: Tensor | OnDemand, tiles: Tiles) -> Tensor:
+    def rows(sources: Array) -> Features:
+        if isinstance(x, OnDemand):
+            return x.rows(sources)
+        return x.index_select(0, torch.from_numpy(sources).to(x.device))
+
     out, done = None, 0
     for sources, block in tiles.pieces():
-        piece = level(
-            x.index_select(0, sources) if isinstance(x, Tensor) else x.take_rows(sources), block
-        )
+        piece = level(rows(sources), block)
         out = piece.new_empty(tiles.num_targets, piece.shape[1]) if out is None else out
         out[done : done + len(piece)] = piece
         done += len(piece)

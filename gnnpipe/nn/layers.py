@@ -100,10 +100,9 @@ class Attention(Layer, pyg.MessagePassing):
         vector: Tensor,
         edge_map: Tensor | None,
     ) -> Tensor:
-        looped = block.looped
-        scores = ops.attention_scores(looped, source, target, vector, edge_map, self.negative_slope)
-        shares = ops.dropout(ops.row_softmax(looped, scores), self.dropout * self.training)
-        return ops.aggregate(Adjacency(looped.pattern, shares), messages).add_(self.bias)
+        inputs = messages, source, target, vector, edge_map
+        rate = self.dropout * self.training
+        return ops.attend(block.looped, *inputs, self.negative_slope, rate).add_(self.bias)
 
 
 class GAT(Attention, pyg.GATConv):

@@ -36,4 +36,6 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         result = self.head(self.encoder(batch.x, batch.blocks), batch)
         out, penalty = result if isinstance(result, tuple) else (result, None)
+        if out.shape[0] > batch.target.shape[0]:
+            out = out[:-1]  # the graph that padding adds
         return (out if self.own is None else out + self.own(batch.example_x)), penalty

@@ -1,5 +1,6 @@
 """Normalisation between layers."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -23,6 +24,16 @@ class BatchNorm(nn.BatchNorm1d):
         if self.learns(x):
             return batch_norm_relu(x, self.weight, self.bias, self.running_mean, self.running_var)
         return self(x).relu_()
+
+    def over(self, x: Tensor, real: Tensor) -> Tensor:
+        """In training, with statistics of the rows for which `real` is one."""
+        count = real.sum()
+        mean = real @ x / count
+        variance = real @ (x - mean).square() / count
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, MOMENTUM)
+            self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), MOMENTUM)
+        return torch.addcmul(self.bias, x - mean, self.weight * (variance + EPS).rsqrt())
 
 
 NORMS = {"batch": BatchNorm, "layer": nn.LayerNorm}

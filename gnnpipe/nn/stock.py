@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch_geometric import nn as pyg
 from gnnpipe.errors import UserError
 from gnnpipe.nn.layers import Layer, Linear
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.mode import in_bfloat16
 
 
 def make_layer(
@@ -73,8 +75,10 @@ class Stock(Layer, nn.Module):
         edge_values = {"edge_attr": block.edge_x} if self.takes_edge_x else {}
         if self.weighted:
             edge_values["edge_weight"] = block.weight
-        out: Tensor = self.after(
-            block.targets(self.conv(self.before(x), block.edge_index, **edge_values))
-        )
+        rounded = torch.autocast(x.device.type, torch.bfloat16) if in_bfloat16() else nullcontext()
+        x = self.before(x)
+        with rounded:
+            x = self.conv(x, block.edge_index, **edge_values)
+        out: Tensor = self.after(block.targets(x).float())
         # The stack may overwrite it, and the conv's backward may still need it.
         return out.clone()

@@ -1,11 +1,11 @@
-"""The few differentiable operations. Each has a portable torch form and a CPU kernel."""
+"""The few differentiable operations. Each has a portable torch form, and kernels where they pay."""
 
 from gnnpipe.ops.adjacency import Adjacency, Features, Pattern
 from gnnpipe.ops.aggregate import aggregate, maximum
-from gnnpipe.ops.attention import attention_scores, row_softmax
+from gnnpipe.ops.attention import attend, row_softmax
 from gnnpipe.ops.dropout import dropout, relu_dropout
-from gnnpipe.ops.jit import portable
 from gnnpipe.ops.linear import linear, propagate
+from gnnpipe.ops.mode import bfloat16, gpu_kernels, portable
 from gnnpipe.ops.pairs import gather, pair_dot
 
 __all__ = [
@@ -13,9 +13,11 @@ __all__ = [
     "Features",
     "Pattern",
     "aggregate",
-    "attention_scores",
+    "attend",
+    "bfloat16",
     "dropout",
     "gather",
+    "gpu_kernels",
     "linear",
     "maximum",
     "pair_dot",

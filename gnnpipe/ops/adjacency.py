@@ -5,6 +5,7 @@ Derived forms use only operations of fixed output size, so a device never waits 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,14 @@ class Pattern:
         return torch.repeat_interleave(self.ptr.diff(), output_size=self.col.shape[0])
 
     @cached_property
+    def transposed(self) -> tuple[Pattern, Tensor]:
+        """With the original position of each entry."""
+        columns, order = self.col.sort(stable=True)
+        every = torch.arange(self.num_cols + 1, dtype=columns.dtype, device=columns.device)
+        ptr = torch.searchsorted(columns, every, out_int32=True)
+        return Pattern(ptr, self.row.index_select(0, order), self.num_rows), order
+
+    @cached_property
     def by_row(self) -> tuple[Array, Array, Array]:
         """For CPU kernels: offsets, columns, and an empty array for "entries are in order"."""
         return self.ptr.numpy(), self.col.numpy(), np.empty(0, np.int32)
@@ -77,6 +86,7 @@ class Adjacency:
             A block that is a whole graph can do without.
         diagonal: [targets], added to the entries by `aggregate`.
         symmetric: Whether it equals its transpose, which backward then need not build.
+        real: [targets], one for a node and zero for padding, if there is any.
     """
 
     pattern: Pattern
@@ -85,6 +95,7 @@ class Adjacency:
     degree: Tensor | None = None
     diagonal: Tensor | None = None
     symmetric: bool = False
+    real: Tensor | None = None
 
     @classmethod
     def from_arrays(
@@ -101,29 +112,17 @@ class Adjacency:
     def shape(self) -> tuple[int, int]:
         return self.pattern.num_rows, self.pattern.num_cols
 
-    def to(self, device: torch.device) -> Adjacency:
-        if self.pattern.ptr.device == device:
-            return self
-        ptr, col = self.pattern.ptr.to(device), self.pattern.col.to(device)
-        moved: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(self)}
-        moved = {name: value.to(device) for name, value in moved.items() if torch.is_tensor(value)}
-        return replace(self, pattern=Pattern(ptr, col, self.pattern.num_cols), **moved)
+    def map(self, change: Callable[[Tensor], Tensor]) -> Adjacency:
+        """With each tensor changed, and nothing derived from them."""
+        pattern = Pattern(change(self.pattern.ptr), change(self.pattern.col), self.shape[1])
+        given: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        given = {name: change(value) for name, value in given.items() if torch.is_tensor(value)}
+        return replace(self, pattern=pattern, **given)
 
     def targets(self, x: Tensor) -> Tensor:
         """The rows of per-source `x` that belong to the targets."""
         rows = self.pattern.num_rows
         return x if x.shape[0] == rows else x[:rows]
-
-    def take_rows(self, index: Tensor) -> Adjacency:
-        """The one operation here whose size depends on the data."""
-        ptr = self.pattern.ptr
-        sizes = ptr[index + 1] - ptr[index]
-        new_ptr = torch.cat([ptr[:1], sizes.cumsum(0, dtype=ptr.dtype)])
-        shift = (ptr[index] - new_ptr[:-1]).repeat_interleave(sizes)
-        entries = shift + torch.arange(len(shift), device=ptr.device)
-        return Adjacency(
-            Pattern(new_ptr, self.pattern.col[entries], self.shape[1]), self.values[entries]
-        )
 
     def sum_by_row(self, values: Tensor) -> Tensor:
         totals = values.new_zeros(self.pattern.num_rows, *values.shape[1:])
@@ -137,6 +136,12 @@ class Adjacency:
         if self.weight is not None:
             return self.weight
         return torch.ones_like(self.pattern.col, dtype=torch.float32)
+
+    @cached_property
+    def transposed(self) -> Adjacency:
+        """Of the entries, without `diagonal`."""
+        pattern, order = self.pattern.transposed
+        return Adjacency(pattern, self.values.index_select(0, order))
 
     @cached_property
     def edge_index(self) -> Tensor:

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency, Pattern
-from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
+from gnnpipe.ops.gpu import product as cusparse
+from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
 from gnnpipe.ops.simd import LANES, LOOKAHEAD, load, prefetch, splat, store, total
 from gnnpipe.ops.team import in_parallel
 
 # Kernels take an empty array for an absent one, so that each compiles once.
 _ONES, _ZEROS = np.empty((0, 1), np.float32), np.empty(0, np.float32)
+_MAX_MODE = 2
 
 
 def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
@@ -27,24 +30,35 @@ def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
             return multiply(pattern.by_row, weight, x, diagonal)
         return _Product.run(pattern, adjacency.symmetric, weight, x, diagonal)
-    if weight is None or weight.dim() == 1:
-        out = _bag(pattern, x, "sum", weight)
+    if has_gpu_kernel(x) and cusparse.suits(adjacency):
+        out = cusparse.Product.run(adjacency, x)
+    elif weight is None or weight.dim() == 1:
+        out = _bag(pattern, x, weight)
     else:
         heads = zip(x.chunk(weight.shape[1], dim=1), weight.unbind(1), strict=True)
-        out = torch.cat([_bag(pattern, part, "sum", share) for part, share in heads], dim=1)
+        out = torch.cat([_bag(pattern, part, share) for part, share in heads], dim=1)
     return out if diagonal is None else torch.addcmul(out, diagonal[:, None], adjacency.targets(x))
 
 
 def maximum(pattern: Pattern, x: Tensor) -> Tensor:
     """The largest x over each row's columns; zero for an empty row."""
-    out: Tensor = _Maximum.run(pattern, x) if has_kernel(x) else _bag(pattern, x, "max", None)
-    return out
+    if has_kernel(x):
+        return _Maximum.run(pattern, x)
+    if has_gpu_kernel(x):
+        from gnnpipe.ops.gpu.maximum import winners
+
+        winner = winners(pattern, x.detach())
+    else:
+        # Only its choices: embedding_bag's own gradient of a maximum is not deterministic on a GPU.
+        bags = torch.embedding_bag(x.detach(), pattern.col, pattern.ptr[:-1], mode=_MAX_MODE)
+        winner = bags[3].long().clamp_(min=0)
+    return x.gather(0, winner).masked_fill((pattern.ptr.diff() == 0)[:, None], 0)
 
 
-def _bag(pattern: Pattern, x: Tensor, mode: str, weight: Tensor | None) -> Tensor:
+def _bag(pattern: Pattern, x: Tensor, weight: Tensor | None) -> Tensor:
     weight = None if weight is None else weight.to(x.dtype).contiguous()
     return F.embedding_bag(
-        pattern.col, x.contiguous(), pattern.ptr[:-1], mode=mode, per_sample_weights=weight
+        pattern.col, x.contiguous(), pattern.ptr[:-1], mode="sum", per_sample_weights=weight
     )
 
 

@@ -10,12 +10,38 @@ from torch.utils.checkpoint import checkpoint
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency, Pattern
-from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
+from gnnpipe.ops.aggregate import aggregate
+from gnnpipe.ops.dropout import dropout
+from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
 from gnnpipe.ops.simd import LANES, LOOKAHEAD, if_active, load, prefetch, splat, store, total
 from gnnpipe.ops.team import in_parallel, most_pieces
 
 # The portable form holds this many elements of [entries, width] at a time.
 CHUNK_ELEMENTS = 1 << 24
+
+
+def attend(
+    adjacency: Adjacency,
+    messages: Tensor,
+    source: Tensor,
+    target: Tensor,
+    vector: Tensor,
+    edge_map: Tensor | None,
+    slope: float,
+    rate: float,
+) -> Tensor:
+    """Each row's messages, summed by the softmax of `attention_scores` after dropout at `rate`."""
+    if has_gpu_kernel(messages) and (edge_map is None or adjacency.edge_x is None):
+        from gnnpipe.ops.gpu.attention import WIDEST_HEAD, Attend
+
+        if messages.shape[1] <= WIDEST_HEAD * len(vector):
+            kept = dropout(messages.new_ones(len(adjacency.pattern.col), len(vector)), rate)
+            # Backward reads the result, which the caller is free to overwrite.
+            return Attend.run(adjacency, kept, slope, messages, source, target, vector).clone()
+    scores = attention_scores(adjacency, source, target, vector, edge_map, slope)
+    shares = dropout(row_softmax(adjacency, scores), rate)
+    return aggregate(Adjacency(adjacency.pattern, shares), messages)
 
 
 def attention_scores(

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel
 

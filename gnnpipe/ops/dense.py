@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import Operation, as_array, empty_array, has_kernel, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel
+from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel, most_pieces
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency
-from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.team import in_parallel
 
 Dropped = TypeVar("Dropped", Tensor, Adjacency)

@@ -1,10 +1,8 @@
-"""What CPU kernels share: how they are compiled, differentiated and switched off."""
+"""What CPU kernels share: how they are compiled and differentiated, and where their results go."""
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,8 +13,6 @@ from torch import Tensor
 from gnnpipe.hints import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_portable = ContextVar("portable", default=False)
 
 
 def kernel(function: Function) -> Function:
@@ -48,20 +44,6 @@ class Operation(torch.autograd.Function):
     @classmethod
     def run(cls, *args: Any) -> Tensor:
         return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
-
-
-def has_kernel(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and not _portable.get()
-
-
-@contextmanager
-def portable() -> Iterator[None]:
-    """Compute on the CPU in plain torch, as on every other device."""
-    token = _portable.set(True)
-    try:
-        yield
-    finally:
-        _portable.reset(token)
 
 
 def empty_array(*shape: int) -> Array:

@@ -8,6 +8,7 @@ from torch import Tensor
 from gnnpipe.ops import dense
 from gnnpipe.ops.adjacency import Adjacency, Features
 from gnnpipe.ops.aggregate import aggregate
+from gnnpipe.ops.mode import in_bfloat16
 
 # A multiply-add that waits for a neighbour's row costs about this many in a dense product.
 _GATHER_COST = 16
@@ -17,6 +18,8 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None, *then: Any) 
     """x W' + b. `then` may be another weight and bias, which follow after a ReLU."""
     if isinstance(x, Adjacency):
         return _finish(aggregate(x, weight.t()), bias, then)
+    if in_bfloat16():
+        return _finish(F.linear(x.bfloat16(), weight.bfloat16()).float(), bias, then)
     if dense.suits(x, weight) and (not then or dense.suits(x, then[0])):
         return dense.DenseLayers.run(x, weight, bias, *then)
     return _finish(linear(x, weight, bias) if then else F.linear(x, weight, bias), None, then)

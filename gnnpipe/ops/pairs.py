@@ -8,7 +8,8 @@ from torch import Tensor
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import group_by
 from gnnpipe.ops.aggregate import multiply
-from gnnpipe.ops.jit import Operation, as_array, empty, has_kernel, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import LANES, load, splat, total
 from gnnpipe.ops.team import in_parallel
 

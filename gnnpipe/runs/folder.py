@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from gnnpipe.cache import digest
-from gnnpipe.config import FILE_KEYS, Config, flattened
+from gnnpipe.config import FILE_KEYS, Config, flattened, option
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Arrays
@@ -36,6 +36,10 @@ INCIDENTAL = (
     "trust",
     "quiet",
     "device",
+    "deterministic",
+    "gpu_kernels",
+    "cuda_graphs",
+    "map_gb",
     "data_dir",
     "cache_dir",
     "cache_gb",
@@ -93,13 +97,11 @@ class RunFolder:
         files.write(self.path / "data.json", files.to_json(data, 2))
 
     def _refuse_changes(self, config: Config, data: dict[str, Any] | None) -> None:
-        before, now = dict(flattened(self.read_config())), dict(flattened(config))
-        # Files may have moved. Their content is compared below.
-        ignored = {*INCIDENTAL, "arguments", "split.path", *(f"dataset.{key}" for key in FILE_KEYS)}
+        before, now = learning_settings(self.read_config()), learning_settings(config)
         changes = [
             f"{key} was {before.get(key)} and is {now.get(key)}"
             for key in before | now
-            if key not in ignored and before.get(key) != now.get(key)
+            if before.get(key) != now.get(key)
         ]
         if list(config["augment"]) != list(steps := self.read_config()["augment"]):
             changes.insert(0, f"augment was {list(steps)} and is {list(config['augment'])}")
@@ -122,8 +124,12 @@ class RunFolder:
             )
 
     def read_config(self) -> Config:
+        """A key of the trainer or of the machine that the run does not name has its default."""
+        defaults = option("", "train")
         with readable(self.path):
-            return yaml.safe_load((self.path / "config.yaml").read_bytes())
+            saved = yaml.safe_load((self.path / "config.yaml").read_bytes())
+            trainer = defaults["trainer"] | saved["trainer"]
+            return {key: defaults[key] for key in INCIDENTAL} | saved | {"trainer": trainer}
 
     def read_data(self) -> dict[str, Any]:
         with readable(self.path):
@@ -218,6 +224,12 @@ class RunFolder:
         files.write(self.path / "result.json", files.to_json({"format": FORMAT} | result, 2))
 
 
+def learning_settings(config: Config) -> dict[str, Any]:
+    """Without paths: files may lie elsewhere, and are compared by their content."""
+    ignored = {*INCIDENTAL, "arguments", "split.path", *(f"dataset.{key}" for key in FILE_KEYS)}
+    return {key: value for key, value in flattened(config) if key not in ignored}
+
+
 def _fold_arrays(fold: Fold) -> dict[str, Any]:
     splits = {"examples": fold.examples} | ({"nodes": fold.nodes} if fold.nodes else {})
     return {name: {s: split[s] for s in STAGES} for name, split in splits.items()} | {
@@ -246,5 +258,5 @@ def _load_arrays(path: Path) -> dict[str, Arrays]:
 def readable(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, yaml.YAMLError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError, SafetensorError) as error:
         raise UserError(f"The run in {path} is damaged: {error}") from error

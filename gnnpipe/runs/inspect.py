@@ -5,10 +5,11 @@ from rich.table import Table
 from scipy.sparse.csgraph import connected_components
 
 from gnnpipe.algorithms.simple import incoming
-from gnnpipe.augment.advice import training_bytes
+from gnnpipe.augment.footprint import full_batch_bytes
 from gnnpipe.config import Config
 from gnnpipe.console import console, say
 from gnnpipe.graph import Graph, distinct
+from gnnpipe.lazy import count_nonzero
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import display
 from gnnpipe.schema import Labels
@@ -24,7 +25,7 @@ def inspect(config: Config) -> None:
     fold = pipeline.split(dataset)[0]
     views, objective, _ = pipeline.hide(dataset, fold)
     training, stack = views["train"][-1], pipeline.stack
-    megabytes = training_bytes(training.graph, stack.hidden, stack.layers) / 1e6
+    megabytes = full_batch_bytes(training.graph, stack.hidden, stack.layers) / 1e6
     facts = _structure(dataset.graph) | _labels(training, objective.labels)
     facts["Memory"] = (
         f"about {megabytes:,.0f} MB for a full batch at {stack.layers} x {stack.hidden}"
@@ -52,7 +53,7 @@ def _structure(graph: Graph) -> dict[str, str]:
     count, component = connected_components(incoming(graph), directed=False)
     loops = np.count_nonzero(graph.edges[:, 0] == graph.edges[:, 1])
     repeats = graph.num_edges - len(distinct(graph.pair_keys(graph.edges)))
-    filled = np.count_nonzero(graph.x if isinstance(graph.x, np.ndarray) else graph.x.data)
+    filled = count_nonzero(graph.x)
     on_nodes = (
         f"{graph.x.shape[1]:,} on nodes, {filled / max(1, np.prod(graph.x.shape)):.1%} filled"
     )

@@ -24,7 +24,8 @@ from gnnpipe.runs import output
 from gnnpipe.runs.folder import RunFolder, SavedFit
 from gnnpipe.runs.top_links import top_links
 from gnnpipe.runs.trust import check_trust
-from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.sampling.loader import Loader
+from gnnpipe.tasks.view import Examples, View
 from gnnpipe.training.encoding import encoded
 
 
@@ -213,12 +214,8 @@ class Predictor:
         view = task.whole(replace(dataset, labels=labels), ids, known, self.saved.fold.timed)
         return encoded(view, dataset, self.schema, self.objective)
 
-    def _steps(self, view: View, needs: Needs) -> Iterator[tuple[Step, Any]]:
-        loader = self.pipeline.loaders({"test": [self.chain.apply(view)]}, self.chain, needs)[
-            "test"
-        ]
-        rng = np.random.default_rng(0)
-        return ((step, lambda step: loader.batcher(step, rng)) for step in loader.steps(rng))
+    def _loader(self, view: View, needs: Needs) -> Loader:
+        return self.pipeline.loaders({"test": [self.chain.apply(view)]}, self.chain, needs)["test"]
 
     def test_view(self, dataset: Dataset) -> View:
         if not self._is_own(dataset):
@@ -230,8 +227,10 @@ class Predictor:
         # Steps may regroup the examples, so they carry their positions.
         numbered = replace(view, examples=replace(view.examples, ids=np.arange(len(view.examples))))
         out = np.empty((len(view.examples), self.schema.labels.outputs), np.float32)
-        for step, batch_of in self._steps(numbered, self.model.needs):
-            out[step.examples.ids] = self.model(batch_of(step))[0].cpu().numpy()
+        loader = self._loader(numbered, self.model.needs)
+        with self.pipeline.runtime.computing():
+            for step in loader.steps(np.random.default_rng(0)):
+                out[step.examples.ids] = self.model(loader.batcher(step))[0].cpu().numpy()
         return out
 
     def _table(self, dataset: Dataset, view: View, part: str | None) -> pd.DataFrame:
@@ -268,9 +267,13 @@ class Predictor:
 
     @torch.no_grad()
     def node_embeddings(self, view: View) -> Tensor:
-        step, batch_of = next(self._steps(view, replace(self.model.needs, common_neighbors=False)))
+        loader = self._loader(view, replace(self.model.needs, common_neighbors=False))
+        step = next(loader.steps(np.random.default_rng(0)))
         nodes = np.arange(view.graph.num_nodes)
         everyone = Examples(nodes, nodes[:, None], nodes)
-        batch = batch_of(replace(step, view=replace(step.view, level="node"), examples=everyone))
-        h = self.model.encoder(batch.x, batch.blocks)
+        batch = loader.batcher(
+            replace(step, view=replace(step.view, level="node"), examples=everyone)
+        )
+        with self.pipeline.runtime.computing():
+            h = self.model.encoder(batch.x, batch.blocks)
         return h if batch.anchors is None else h[batch.anchors[:, 0]]

@@ -1,9 +1,8 @@
 """A whole run: every repeat and fold, the run folder and the result."""
 
-import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,17 @@ from torch import nn
 from gnnpipe import config as configs
 from gnnpipe.config import Config
 from gnnpipe.console import quietly, say
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.memo import Memo
 from gnnpipe.pipeline import Pipeline, Prepared
+from gnnpipe.ranks import Ranks
 from gnnpipe.runs import display, files
-from gnnpipe.runs.folder import INCIDENTAL, RunFolder, readable
+from gnnpipe.runs.fit import fit
+from gnnpipe.runs.folder import INCIDENTAL, RunFolder, learning_settings
 from gnnpipe.runs.result import Result, whole_run
 from gnnpipe.runs.trust import check_trust
 from gnnpipe.splits.split import Fold
-from gnnpipe.training import checkpoint
-from gnnpipe.training.loop import Epoch, Learner, Progress
-from gnnpipe.training.runtime import reusing_memory
-
-# Saving takes at most one part in this many of a run's time.
-_SAVING_SHARE = 30
 
 
 @dataclass(frozen=True)
@@ -42,64 +38,92 @@ def configure(arguments: Sequence[str]) -> Config:
     """The composed config or, given nothing but a run to resume, that run's own."""
     config = configs.compose(arguments)
     keys = {override.key_or_group for override in configs.parse(arguments)}
-    saved = Path(str(config["run_dir"]), "config.yaml")
-    if config["resume"] is not True or keys - set(INCIDENTAL) or not saved.is_file():
+    if config["resume"] is not True or keys - set(INCIDENTAL):
         return config
-    own = RunFolder(saved.parent).read_config()
+    # Only the first rank's host needs to have the folder.
+    ranks, folder = Ranks.of_this_job(), RunFolder(Path(str(config["run_dir"])))
+    ranks.connect()
+    own = ranks.lead(lambda: (folder.path / "config.yaml").is_file() and folder.read_config())
+    if not isinstance(own, dict):
+        return config
     if config["trust"] is not True:
         check_trust(own)
     return configs.reopened(own, []) | {key: config[key] for key in keys}
 
 
 def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
-    start, pipeline = time.perf_counter(), Pipeline(config, memo)
+    """Under torchrun all ranks go through this alike, and only the first touches the folder."""
+    start, ranks = time.perf_counter(), Ranks.of_this_job()
+    pipeline = Pipeline(config, memo, ranks)
     options = pipeline.options
     if options.resume and options.run_dir is None:
         raise UserError("resume=true needs the run_dir of the run to continue.")
     resumable = "config.yaml" if options.resume else None
-    with quietly(options.quiet):
-        files.check_free(options.run_dir, resumable)
-        dataset = pipeline.load(source)
+    ranks.connect()
+    with quietly(options.quiet or not ranks.leads):
+        ranks.lead(files.check_free, options.run_dir, resumable)
+        dataset = ranks.in_turn(lambda: pipeline.load(source))
         display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
         folds = pipeline.split(dataset)
         plan = plan_fits(folds, options.runs, options.fold)
 
         # Whatever can be refused is refused before the folder exists.
         prepared = pipeline.prepare(dataset, folds[plan[0][1]])
+        if ranks.size > 1:
+            _check_ranks(pipeline, dataset, prepared)
         first = pipeline.learner(prepared, options.seed)
         display.show_split(dataset, prepared, len({fold for _, fold in plan}))
         # Folds must agree on the metric, whatever their own class balance suggests.
         pipeline.options = replace(options, metric=first.metric)
 
-        folder = RunFolder(options.run_dir or files.new_folder(pipeline.task.level))
-        with files.locked(folder.path):
-            files.check_free(folder.path, resumable)
-            folder.begin(config, dataset, folds)
+        folder = RunFolder(options.run_dir or ranks.lead(files.new_folder, pipeline.task.level))
+        with ExitStack() as held:
+            ranks.lead(lambda: held.enter_context(files.locked(folder.path)))
+            ranks.lead(files.check_free, folder.path, resumable)
+            ranks.lead(folder.begin, config, dataset, folds)
             say(f"Run folder: {folder.path}")
             fits = []
             for index, (repeat, fold) in enumerate(plan):
                 title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
-                if (outcome := folder.read_outcome(index)) is None:
+                if (outcome := ranks.lead(folder.read_outcome, index)) is None:
                     prepared, seed = pipeline.prepare(dataset, folds[fold]), options.seed + repeat
                     learner = pipeline.learner(prepared, seed) if index else first
-                    outcome = {"seed": seed, "fold": fold} | _fit(
-                        pipeline, prepared, learner, seed, folder, index, title
-                    )
+                    outcome = {"seed": seed, "fold": fold}
+                    outcome |= fit(pipeline, prepared, learner, seed, folder, index, title)
                     if options.baseline:
-                        outcome["baseline"] = pipeline.baseline(dataset, folds[fold], first.metric)
-                    folder.save_fit(index, prepared, learner.model, outcome)
+                        task = dataset, folds[fold], first.metric
+                        outcome["baseline"] = ranks.lead(pipeline.baseline, *task)
+                    ranks.lead(folder.save_fit, index, prepared, learner.model, outcome)
                 elif index == 0:
-                    first.model.load_state_dict(folder.read_fit(0).weights)
+                    first.model.load_state_dict(ranks.lead(folder.read_fit, 0).weights)
                 display.show_fit(title, outcome, first.metric)
                 fits.append(outcome)
 
-            if not folder.finished:
+            if ranks.leads and not folder.finished:
                 about = {"task": pipeline.task.level, "metric": first.metric, "runs": options.runs}
                 seconds = time.perf_counter() - start
                 folder.save_result(about | whole_run(fits, dataset.describe(), seconds))
-        result = folder.read_result()
+        result = ranks.lead(folder.read_result)
         display.show_result(result)
     return Run(folder.path, result, first.model)
+
+
+def _check_ranks(pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:
+    if not (pipeline.batch_size(prepared.chain) or prepared.chain.sampler):
+        fix = "'augment=[auto,neighbor_sampling]' " * (dataset.graph.num_graphs == 1)
+        raise UserError(
+            "Full-batch training cannot be shared among processes: each would compute the whole "
+            f"graph in every step. Start it without torchrun, or add {fix}trainer.batch_size=1024."
+        )
+    own = learning_settings(pipeline.config) | dataset.fingerprint
+    differ = {
+        key for other in pipeline.ranks.gather(own) for key in own if other.get(key) != own[key]
+    }
+    if differ:
+        raise UserError(
+            f"The processes of this job differ in {', '.join(sorted(differ))}. Give every host the "
+            "same arguments and data."
+        )
 
 
 def plan_fits(folds: list[Fold], runs: int, only: int | None) -> list[tuple[int, int]]:
@@ -115,77 +139,3 @@ def plan_fits(folds: list[Fold], runs: int, only: int | None) -> list[tuple[int,
             ((repeat, repeat % len(folds)) for repeat in range(runs)), key=lambda pair: pair[1]
         )
     return [(repeat, fold) for fold in range(len(folds)) for repeat in range(runs)]
-
-
-def _fit(
-    pipeline: Pipeline,
-    prepared: Prepared,
-    learner: Learner,
-    seed: int,
-    folder: RunFolder,
-    index: int,
-    title: str,
-) -> Result:
-    """Train one model, then score the test part once, from the best checkpoint."""
-    options, trainer, progress = pipeline.options, pipeline.trainer, Progress(learner.model, seed)
-    if folder.checkpoint(index).exists():
-        with readable(folder.path):
-            checkpoint.restore(folder.checkpoint(index), learner, progress)
-        say(f"{title}: resumed after epoch {len(progress.history)}")
-    due = time.monotonic() + options.checkpoint_seconds
-    loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
-    with (
-        display.progress(title, trainer.epochs, learner.metric, title == "Training") as show,
-        _tensorboard(folder.fit_folder(index), options.tensorboard, len(progress.history)) as chart,
-        folder.open_log(index, progress.history) as log,
-        reusing_memory(),
-    ):
-
-        def report(epoch: Epoch) -> None:
-            nonlocal due
-            log.write(files.to_json({"fit": index} | vars(epoch)))
-            show(epoch)
-            chart(epoch)
-            if (now := time.monotonic()) >= due:
-                log.flush()
-                files.write(folder.checkpoint(index), checkpoint.pack(learner, progress))
-                due = now + max(
-                    options.checkpoint_seconds, _SAVING_SHARE * (time.monotonic() - now)
-                )
-
-        trainer.fit(learner, loaders.pop("train"), loaders["val"], progress, report)
-        scores = {
-            stage: learner.evaluate(loaders[stage], learner.objective.metrics) for stage in loaders
-        }
-    return {
-        **{
-            stage: {k: v for k, v in found.items() if k != "loss"}
-            for stage, found in scores.items()
-        },
-        "best_epoch": progress.best.epoch,
-        "epochs": len(progress.history),
-        "epoch_seconds": statistics.median(epoch.seconds for epoch in progress.history),
-    }
-
-
-@contextmanager
-def _tensorboard(folder: Path, wanted: bool, done: int) -> Iterator[Callable[[Epoch], None]]:
-    if not wanted:
-        yield lambda _: None
-        return
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise UserError(
-            "tensorboard=true needs TensorBoard. Install it with: pip install tensorboard"
-        ) from error
-
-    def chart(epoch: Epoch) -> None:
-        values = {"train/loss": epoch.train_loss, "lr": epoch.lr} | {
-            f"val/{k}": v for k, v in epoch.val.items()
-        }
-        for name, value in values.items():
-            writer.add_scalar(name, value, epoch.epoch)
-
-    with SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1) as writer:
-        yield chart

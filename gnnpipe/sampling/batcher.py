@@ -1,29 +1,31 @@
 """From the plan of a step to the tensors that it computes on."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.batch import Batch, Needs, Tiles
-from gnnpipe.graph import Graph, Matrix, distinct, offsets
+from gnnpipe.batch import Batch, Needs, OnDemand, Tiles, send
+from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.hints import Array
+from gnnpipe.lazy import Loaded, loaded
 from gnnpipe.ops import Adjacency, Features
-from gnnpipe.ops.random import draw_seed
 from gnnpipe.sampling.blocks import ALL, Cutter, Thinning
 from gnnpipe.sampling.common_neighbors import common_neighbors
 from gnnpipe.tasks.view import Step
 
 _NEARLY_ALL = 0.75
-TILE_ENTRIES = 1 << 21
+TILE_ENTRIES, _TILE_CELLS = 1 << 21, 1 << 26
 
 Blocks = list[Adjacency | Tiles]
 
 
 class Batcher:
-    """Makes batches from one augmented graph, and keeps what they have in common on the device.
+    """Cuts batches from one augmented graph on the host. What they share goes to the device once.
 
     Nodes that cannot reach an example are left out wherever that changes nothing.
     With `tiled`, evaluation runs layer by layer over a bounded number of edges at a time.
@@ -32,12 +34,18 @@ class Batcher:
     def __init__(self, graph: Graph, needs: Needs, device: torch.device, tiled: bool) -> None:
         self.graph, self.needs, self.device = graph, needs, device
         self.cutter = Cutter(graph)
-        self.tiled = tiled and needs.local and len(graph.neighbors.source) > TILE_ENTRIES
+        width = max(1, graph.x.size // graph.num_nodes)
+        # A tile reads a row for each entry at most, and no more rows than there are.
+        narrow = graph.x.size <= _TILE_CELLS
+        self.tile = TILE_ENTRIES if narrow else max(1, min(TILE_ENTRIES, _TILE_CELLS // width))
+        self.tiled = tiled and needs.local and graph.num_entries + graph.num_nodes > self.tile
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
+        self.fits_device = 4 * graph.x.size <= free / 2
 
-    def __call__(self, step: Step, rng: np.random.Generator) -> Batch:
+    def __call__(self, step: Step) -> Batch:
         view, examples = step.view, step.examples
         hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
-        thinning = Thinning(hidden, step.drop, draw_seed(rng) if step.drop else 0)
+        thinning = Thinning(hidden, step.drop, step.seed)
         anchors = members = sizes = None
         nodes: Array | None
         if view.level == "graph":
@@ -53,7 +61,7 @@ class Batcher:
                     hidden = view.graph.joins(step.hidden)
                 ptr, shared = common_neighbors(view.graph, examples.anchors, hidden)
                 read.append(self._ids(step, shared))
-            blocks, nodes, head_rows = self._reaching(read, step, thinning, rng)
+            blocks, nodes, head_rows = self._reaching(read, step, thinning)
             if head_rows is not None:
                 read = [self.cutter.positions(ids, head_rows) for ids in read]
             count = self.graph.num_nodes if head_rows is None else len(head_rows)
@@ -61,20 +69,34 @@ class Batcher:
                 anchors = torch.from_numpy(read[0].astype(np.int32))
             if self.needs.common_neighbors:
                 members = Adjacency.from_arrays(ptr, read[1], count)
-        x = (
-            self._all_features
-            if nodes is None and not step.columns
-            else _tensor(step.features(nodes))
-        )
+        x: Features | OnDemand
+        if nodes is not None and isinstance(blocks[0], Tiles):
+            x = OnDemand(lambda positions: self._features(step, nodes[positions]))
+        else:
+            x = self._features(step, nodes)
         example_x = None if examples.x is None else torch.from_numpy(examples.x)
         target = torch.from_numpy(examples.labels)
         return Batch(x, blocks, target, anchors, members, sizes, example_x).to(self.device)
+
+    def _features(self, step: Step, nodes: Array | None) -> Features:
+        if nodes is None and not step.columns:
+            return self._all_features
+        if not self._gathers_on_device:
+            return send(_tensor(step.features(nodes)), self.device)  # type: ignore[type-var]
+        x = cast(Tensor, self._all_features)
+        if nodes is not None:
+            x = x.index_select(0, send(torch.from_numpy(nodes), self.device))
+        if not step.columns:
+            return x
+        ids = np.arange(len(x)) if nodes is None else nodes
+        added = np.hstack([columns(ids) for columns in step.columns], dtype=np.float32)
+        return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
 
     def _ids(self, step: Step, nodes: Array) -> Array:
         return self.graph.ids_from(step.view.graph, nodes)
 
     def _reaching(
-        self, read: list[Array], step: Step, thinning: Thinning, rng: np.random.Generator
+        self, read: list[Array], step: Step, thinning: Thinning
     ) -> tuple[Blocks, Array | None, Array | None]:
         """Blocks that give the embeddings of `read`, their input nodes, and the head's rows.
 
@@ -85,7 +107,7 @@ class Batcher:
         if self.tiled and not step.training:
             return *self._tiles(seeds), seeds
         exact = needs.local and not (step.training and needs.batch_statistics)
-        if (exact or step.fanouts) and (found := self._layered(seeds, step.fanouts, thinning, rng)):
+        if (exact or step.fanouts) and (found := self._layered(seeds, step.fanouts, thinning)):
             return *found, seeds
         if graph.num_graphs > 1:
             nodes = graph.nodes_of(distinct(graph.graph_of[seeds]))
@@ -112,7 +134,6 @@ class Batcher:
         nodes: Array,
         fanouts: tuple[int, ...] | None,
         thinning: Thinning,
-        rng: np.random.Generator,
     ) -> tuple[Blocks, Array] | None:
         """None if, with no sampling, some layer would have to compute nearly all nodes anyway."""
         blocks: Blocks = []
@@ -120,7 +141,7 @@ class Batcher:
             if not fanouts and len(nodes) > _NEARLY_ALL * self.graph.num_nodes:
                 return None
             fanout = (fanouts[min(hop, len(fanouts) - 1)] if fanouts else ALL) * self.needs.edges
-            block, nodes = self.cutter.around(nodes, thinning, fanout, draw_seed(rng))
+            block, nodes = self.cutter.around(nodes, thinning, fanout, thinning.seed + hop + 1)
             blocks.insert(0, block)
         return blocks, nodes
 
@@ -132,25 +153,31 @@ class Batcher:
         for _ in range(self.needs.layers):
             blocks.insert(0, Tiles(len(nodes), partial(self._pieces, nodes, position)))
             reached = np.zeros(self.graph.num_nodes, bool)
-            for run in self.cutter.runs(frontier, TILE_ENTRIES) if len(frontier) else ():
+            for run in self.cutter.runs(frontier, self.tile) if len(frontier) else ():
                 reached[self.cutter.around(run, Thinning(), ALL * self.needs.edges)[1]] = True
             frontier = np.flatnonzero(reached & (position < 0))
             position[frontier] = len(nodes) + np.arange(len(frontier))
             nodes = np.append(nodes, frontier)
         return blocks, nodes
 
-    def _pieces(self, targets: Array, position: Array) -> Iterator[tuple[Tensor, Adjacency]]:
-        for run in self.cutter.runs(targets, TILE_ENTRIES):
+    def _pieces(self, targets: Array, position: Array) -> Iterator[tuple[Array, Adjacency]]:
+        for run in self.cutter.runs(targets, self.tile):
             block, sources = self.cutter.around(run, Thinning(), ALL * self.needs.edges)
-            yield torch.from_numpy(position[sources]).to(self.device), block.to(self.device)
+            yield position[sources], send(block, self.device)
 
     @cached_property
     def _whole(self) -> Adjacency:
-        return self.cutter.whole().to(self.device)
+        return send(self.cutter.whole(), self.device)
 
     @cached_property
     def _all_features(self) -> Features:
-        return _tensor(self.graph.x).to(self.device)
+        x = _tensor(loaded(self.graph.x))
+        return x.to(self.device) if isinstance(x, Tensor) else send(x, self.device)
+
+    @cached_property
+    def _gathers_on_device(self) -> bool:
+        """Sparse rows are picked on the host, which has to know how many values they hold."""
+        return isinstance(self.graph.x, np.ndarray) and self.fits_device
 
 
 class Batchers:
@@ -161,12 +188,14 @@ class Batchers:
     ) -> None:
         self._make = partial(Batcher, needs=needs, device=device, tiled=tiled)
         self._kept = {graph: self._make(graph) for graph in graphs}
+        self.device = device
+        self.fit_device = all(batcher.fits_device for batcher in self._kept.values())
 
-    def __call__(self, step: Step, rng: np.random.Generator) -> Batch:
-        return (self._kept.get(step.view.inputs) or self._make(step.view.inputs))(step, rng)
+    def __call__(self, step: Step) -> Batch:
+        return (self._kept.get(step.view.inputs) or self._make(step.view.inputs))(step)
 
 
-def _tensor(x: Matrix) -> Features:
+def _tensor(x: Loaded) -> Features:
     if isinstance(x, np.ndarray):
         return torch.from_numpy(x)
     return Adjacency.from_arrays(x.indptr, x.indices, x.shape[1], x.data)

@@ -93,10 +93,23 @@ class Cutter:
     @cached_property
     def _looped_degree(self) -> Array:
         graph = self.graph
-        is_loop = graph.edges[:, 0] == graph.edges[:, 1]
+        loops = np.flatnonzero(graph.edges[:, 0] == graph.edges[:, 1])
         loop = np.full(graph.num_nodes, -1.0)
-        np.maximum.at(loop, graph.edges[is_loop, 0], graph.weights[is_loop])
-        return _in_degree(graph, ~is_loop) + np.abs(loop)
+        np.maximum.at(
+            loop, graph.edges[loops, 0], 1 if graph.weight is None else graph.weight[loops]
+        )
+        ptr = graph.neighbors.ptr
+        whole = np.diff(ptr) if graph.weight is None else _weighted_degree(ptr, graph)
+        return (
+            whole
+            - np.bincount(graph.edges[loops, 0], rows(graph.weight, loops), len(loop))
+            + abs(loop)
+        )
+
+
+def _weighted_degree(ptr: Array, graph: Graph) -> Array:
+    weight = rows(graph.weight, graph.neighbors.edge)
+    return np.diff(np.append(0, weight.cumsum(dtype=float))[ptr])
 
 
 def _in_degree(graph: Graph, edges: Array) -> Any:
@@ -153,14 +166,15 @@ def _cut(
                 entry[filled + count] = e
                 count += not gone
         taken = min(count, fanout)
+        # Drawn by node, so that a node's sample does not depend on which others share its batch.
         for k in range(taken if count > fanout else 0):
             at = filled + k
             if listed:  # a partial shuffle
-                other = at + below(count - k, seed, at)
+                other = at + below(count - k, seed, first + k)
                 entry[at], entry[other] = entry[other], entry[at]
             else:  # Floyd's algorithm
                 last = first + count - taken + k
-                entry[at] = first + below(last - first + 1, seed, at)
+                entry[at] = first + below(last - first + 1, seed, first + k)
                 for earlier in range(filled, at):
                     entry[at] = last if entry[earlier] == entry[at] else entry[at]
         for at in range(filled, filled + taken):

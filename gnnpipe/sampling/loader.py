@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
+import torch
 
 from gnnpipe.augment.chain import Chain
-from gnnpipe.batch import Batch
-from gnnpipe.graph import ranges
+from gnnpipe.batch import Batch, send
+from gnnpipe.graph import distinct, ranges
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.random import draw_seed
+from gnnpipe.ranks import Ranks
 from gnnpipe.sampling.batcher import Batchers
+from gnnpipe.sampling.prefetch import prefetched
 from gnnpipe.tasks.view import Step, View
 
 # Evaluation keeps no activations, so it takes more graphs at a time.
@@ -21,21 +26,31 @@ _EVALUATION_FACTOR = 8
 
 @dataclass
 class Loader:
-    """A stage's batches. `batch_size` counts graphs if there are several, and else examples."""
+    """A stage's batches. `batch_size` counts graphs if there are several, and else examples.
+
+    All ranks plan the same steps, and each computes its share of every one.
+    """
 
     views: list[View]
     chain: Chain
     batcher: Batchers
     batch_size: int | None
+    most_steps: int | None
     training: bool
+    ranks: Ranks
 
-    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        if not self.training:
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch | None]:
+        """None stands for a step in which this rank has no example."""
+        if not self.training and self.batcher.fit_device:
             return iter(self._fixed)
-        if self.batch_size or self.chain.each_step or any(view.negatives for view in self.views):
-            return (self.batcher(step, rng) for step in self.steps(rng))
-        order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
-        return (self._fixed[index] for index in order)
+        varies = self.batch_size or self.chain.each_step or any(v.negatives for v in self.views)
+        if self.training and not varies:
+            order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
+            return (self._fixed[index] for index in order[: self.most_steps])
+        steps = islice(self.steps(rng), self.most_steps if self.training else None)
+        batches, device = map(self._own_share, steps), self.batcher.device
+        # On the CPU, the step itself keeps every core busy.
+        return batches if device.type == "cpu" else prefetched(batches, device)
 
     def steps(self, rng: np.random.Generator) -> Iterator[Step]:
         if not self.training:
@@ -52,12 +67,26 @@ class Loader:
                         examples = examples.with_negatives(
                             view.negatives.draw(examples.anchors, rng)
                         )
-                    yield self.chain.amend(Step(view, examples, True, hidden))
+                    yield self.chain.amend(Step(view, examples, True, hidden, seed=draw_seed(rng)))
 
     @cached_property
-    def _fixed(self) -> list[Batch]:
-        rng = np.random.default_rng(0)
-        return [self.batcher(step, rng) for step in self.steps(rng)]
+    def _fixed(self) -> list[Batch | None]:
+        batches = map(self._own_share, self.steps(np.random.default_rng(0)))
+        return [batch and replace(batch, repeats=True) for batch in batches]
+
+    def _own_share(self, step: Step) -> Batch | None:
+        if self.ranks.size == 1:
+            return self.batcher(step)
+        view, examples = step.view, step.examples
+        turn = np.arange(len(examples))
+        if view.level != "graph" and view.graph.num_graphs > 1:
+            # So that each graph is computed by one rank.
+            owner = view.graph.graph_of[examples.anchors[:, 0]]
+            turn = distinct(owner).searchsorted(owner)
+        if not len(own := examples[turn % self.ranks.size == self.ranks.rank]):
+            return None
+        everyone = send(torch.from_numpy(examples.labels), self.batcher.device)
+        return replace(self.batcher(replace(step, examples=own)), all_targets=everyone)
 
     def _evaluation_groups(self, view: View) -> Iterator[Array]:
         if self.batch_size and view.graph.num_graphs > 1:

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.graph import Graph, Level, Matrix, join_columns, rows
+from gnnpipe.graph import Graph, Level, join_columns, rows
 from gnnpipe.hints import Array
+from gnnpipe.lazy import Loaded, loaded
 from gnnpipe.tasks.negatives import Negatives
 
 
@@ -114,6 +115,7 @@ class Step:
         drop: The chance that an edge is left out.
         fanouts: How many neighbours to sample at each hop from the examples.
         columns: Each gives further features for the nodes (of `view.inputs`) that it is handed.
+        seed: For all that is left to chance when the batch is cut.
     """
 
     view: View
@@ -123,12 +125,12 @@ class Step:
     drop: float = 0.0
     fanouts: tuple[int, ...] | None = None
     columns: tuple[Callable[[Array], Array], ...] = ()
+    seed: int = 0
 
-    def features(self, nodes: Array | None) -> Matrix:
+    def features(self, nodes: Array | None) -> Loaded:
         """The input rows of `nodes`, or of all nodes."""
         x = self.view.inputs.x
-        if nodes is not None:
-            x = x.take(nodes, axis=0) if isinstance(x, np.ndarray) else x[nodes]
+        x = loaded(x) if nodes is None else x[nodes]
         for columns in self.columns:
             x = join_columns(x, columns(np.arange(x.shape[0]) if nodes is None else nodes))
         return x

@@ -1,7 +1,8 @@
 """Cheap predictors with no GNN, which read the same views and give outputs of the same form."""
 
+import operator
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import scipy.sparse as sp
 import torch
 
 from gnnpipe import ops
-from gnnpipe.graph import Graph, Matrix, incidence, join_columns, offsets
+from gnnpipe.graph import Graph, incidence, join_columns, offsets
 from gnnpipe.hints import Array
+from gnnpipe.lazy import Loaded, Matrix, loaded, map_rows, pick_rows, pieces
 from gnnpipe.sampling.blocks import Cutter
 from gnnpipe.sampling.common_neighbors import common_neighbors
 from gnnpipe.schema import Labels
@@ -61,8 +63,10 @@ def _linear(
     name: str, inputs: Callable[[View], Matrix], training: list[View], labels: Labels
 ) -> Candidates:
     view = training[-1]
-    picked = np.random.default_rng(0).permutation(len(view.examples))[:_ROWS]
-    x, y = inputs(view)[picked], _targets(view.examples.labels[picked], labels)
+    every = inputs(view)
+    most = min(_ROWS, _MOST_CELLS * len(view.examples) // max(1, every.size) + 1)
+    picked = np.random.default_rng(0).permutation(len(view.examples))[:most]
+    x, y = every[picked], _targets(view.examples.labels[picked], labels)
     mean, prior = np.asarray(x.mean(axis=0), np.float32), y.mean(axis=0)
     scale = (
         np.ones((x.shape[1], 1), np.float32)
@@ -70,11 +74,14 @@ def _linear(
         else 1 / (x.std(axis=0)[:, None] + 1e-3)
     )
 
-    def forward(rows: Matrix, weight: Array) -> Array:
+    def forward(rows: Loaded, weight: Array) -> Array:
         return rows @ (scale * weight) - mean @ (scale * weight)
 
     def backward(errors: Array) -> Array:
         return scale * (x.T @ errors - np.outer(mean, errors.sum(axis=0)))
+
+    def predict(weight: Array, view: View) -> Array:
+        return np.vstack([forward(piece, weight) for piece in pieces(inputs(view))]) + prior
 
     direction = residual = backward(y - prior)
     weight = np.zeros_like(direction)
@@ -84,12 +91,15 @@ def _linear(
         weight, residual = weight + step * direction, residual - step * change
         direction = residual + np.square(residual).sum(axis=0) / (size + 1e-20) * direction
         if done in _ROUNDS:
-            yield name, lambda view, weight=weight: forward(inputs(view), weight) + prior  # type: ignore[misc]
+            yield name, partial(predict, weight)
 
 
 def _for_nodes(training: list[View], labels: Labels) -> Candidates:
     yield from _linear(
-        "features", lambda view: view.graph.x[view.examples.anchors[:, 0]], training, labels
+        "features",
+        lambda view: pick_rows(view.graph.x, view.examples.anchors[:, 0]),
+        training,
+        labels,
     )
     prior = _targets(training[-1].examples.labels, labels).mean(axis=0)
     spread: dict[Graph, Array] = {}
@@ -137,8 +147,8 @@ def _for_edges(training: list[View], labels: Labels) -> Candidates:
         return prior + effects[0][u] + effects[1][v]
 
     def features(view: View) -> Matrix:
-        u, v = (view.graph.x[end] for end in view.examples.anchors.T)
-        ends = join_columns(u, v) if view.graph.directed else u + v
+        u, v = (pick_rows(view.graph.x, end) for end in view.examples.anchors.T)
+        ends = join_columns(u, v) if view.graph.directed else map_rows(operator.add, u, v)
         return ends if view.examples.x is None else join_columns(ends, view.examples.x)
 
     yield "endpoint_means", endpoint_means
@@ -173,7 +183,7 @@ def _for_graphs(training: list[View], labels: Labels) -> Candidates:
         members = sp.csr_array(
             (np.ones(count, "f"), np.arange(count), offsets(graph.sizes)), (len(graph.sizes), count)
         )
-        sums, sizes = members @ graph.x, graph.sizes.clip(min=1)[:, None]
+        sums, sizes = members @ loaded(graph.x), graph.sizes.clip(min=1)[:, None]
         edges = np.bincount(graph.graph_of[graph.edges[:, 0]], minlength=len(sizes))[:, None]
         means = sp.diags_array(1 / sizes[:, 0]) @ sums
         shape = np.hstack([np.log(sizes), np.log1p(edges), edges / sizes])

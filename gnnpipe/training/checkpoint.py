@@ -2,12 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import safe_open
 
-from gnnpipe.training.loop import Epoch, Learner, Progress
+from gnnpipe.training.learner import Learner
+from gnnpipe.training.loop import Epoch, Progress
+
+Saved = tuple[dict[str, Any], dict[str, torch.Tensor]]
 
 
 def pack(learner: Learner, progress: Progress) -> bytes:
@@ -31,10 +35,17 @@ def pack(learner: Learner, progress: Progress) -> bytes:
     return safetensors.torch.save(plain, {"notes": json.dumps(notes)})
 
 
-def restore(path: Path, learner: Learner, progress: Progress) -> None:
+def read(path: Path) -> Saved | None:
+    if not path.exists():
+        return None
     with safe_open(path, "pt") as file:
         notes, names = json.loads(file.metadata()["notes"]), file.keys()
-        tensors = {name: file.get_tensor(name) for name in names}
+        return notes, {name: file.get_tensor(name) for name in names}
+
+
+def restore(checkpoint: Saved, learner: Learner, progress: Progress) -> None:
+    """On any device, whichever wrote it."""
+    notes, tensors = checkpoint
     progress.rng.bit_generator.state = notes["rng"]
     # A scheduler is a function of the epochs so far, so replaying them restores any of them.
     for epoch in notes["history"]:

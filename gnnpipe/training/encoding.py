@@ -9,6 +9,7 @@ from gnnpipe.augment.tabular import encode, fit_columns, refuse_label_copies
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
+from gnnpipe.lazy import pick_rows
 from gnnpipe.schema import Schema
 from gnnpipe.tasks.task import Views
 from gnnpipe.tasks.view import Examples, Step, View
@@ -21,7 +22,9 @@ def encode_views(
     level, graph = views["train"][-1].level, views["train"][-1].graph
     objective = options.fit(training.labels, dataset.whole_classes, level == "link")
     if level == "node" and dataset.node_columns:
-        refuse_label_copies(dataset.graph.x[training.ids], dataset.node_columns, training.labels)
+        refuse_label_copies(
+            pick_rows(dataset.graph.x, training.ids), dataset.node_columns, training.labels
+        )
     refuse_label_copies(training.x, dataset.edge_columns, training.labels)
 
     node_columns = fit_columns(graph.x, dataset.node_columns)

@@ -2,75 +2,18 @@
 
 import math
 import time
-import warnings
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from gnnpipe.batch import Batch
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
 from gnnpipe.nn.model import Model
-from gnnpipe.training.objectives import Objective, merit
-
-Scores = dict[str, float]
-
-
-class Batches(Protocol):
-    def batches(self, rng: np.random.Generator) -> Iterable[Batch]: ...
-
-
-@dataclass(frozen=True)
-class Learner:
-    """What learns, and the validation metric by which it is judged."""
-
-    model: Model
-    objective: Objective
-    optimizer: Optimizer
-    scheduler: LRScheduler | None
-    metric: str
-
-    def step(self, batch: Batch, clip: float | None) -> Tensor:
-        """Never waits for the device: the loss stays there."""
-        out, penalty = self.model(batch)
-        loss = self.objective.loss(out, batch.target)
-        (loss if penalty is None else loss + penalty).backward()
-        parameters = self.optimizer.param_groups[0]["params"]
-        if clip is not None:
-            nn.utils.clip_grad_norm_(parameters, clip)
-        self.optimizer.step()
-        torch._foreach_zero_([p.grad for p in parameters if p.grad is not None])
-        return loss.detach()
-
-    def end_epoch(self, scores: Scores) -> None:
-        # When a checkpoint replays epochs, torch would warn that no step came before.
-        with warnings.catch_warnings(action="ignore") if self.scheduler else nullcontext():
-            if isinstance(self.scheduler, ReduceLROnPlateau):
-                self.scheduler.step(scores["loss"])
-            elif self.scheduler is not None:
-                self.scheduler.step()
-
-    @torch.no_grad()
-    def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
-        self.model.eval()
-        results = [(self.model(batch)[0], batch.target) for batch in data.batches(_NO_CHANCE)]
-        out, target = (
-            results[0] if len(results) == 1 else map(torch.cat, zip(*results, strict=True))
-        )
-        arrays = target.cpu().numpy(), out.cpu().numpy()
-        scores = {name: self.objective.metrics[name](*arrays) for name in metrics}
-        return scores | {"loss": self.objective.loss(out, target).item()}
-
-
-_NO_CHANCE = np.random.default_rng(0)
+from gnnpipe.training.learner import Batches, Learner, Scores
+from gnnpipe.training.objectives import merit
 
 
 @dataclass(frozen=True)
@@ -90,7 +33,7 @@ class Progress:
     best: Epoch
 
     def __init__(self, model: Model, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
+        self.seed, self.rng = seed, np.random.default_rng(seed)
         self.weights = list(model.state_dict().values())
         self.best_weights = [tensor.clone() for tensor in self.weights]
         self.history: list[Epoch] = []
@@ -119,6 +62,7 @@ class Trainer:
     select: Literal["metric", "loss"]
     clip: Positive | None
     batch_size: Count | None
+    precision: Literal["fp32", "bf16"]
 
     def fit(
         self,
@@ -132,12 +76,13 @@ class Trainer:
         clock = time.perf_counter()
         while not self._is_over(progress):
             epoch, lr = len(progress.history) + 1, learner.optimizer.param_groups[0]["lr"]
+            if learner.ranks.size > 1:
+                # Each rank has dropout of its own, which a checkpoint then need not hold.
+                entropy = np.random.SeedSequence([progress.seed, epoch, learner.ranks.rank])
+                torch.manual_seed(entropy.generate_state(1)[0])
             learner.model.train()
-            losses = [
-                learner.step(batch, self.clip)
-                for batch in islice(train.batches(progress.rng), self.steps)
-            ]
-            loss = torch.stack(losses).mean().item() if losses else 0.0
+            losses = [learner.step(batch, self.clip) for batch in train.batches(progress.rng)]
+            loss = learner.ranks.add_up(torch.stack(losses).mean()).item() if losses else 0.0
             trained = time.perf_counter()
             scores = learner.evaluate(val, [learner.metric])
             if not math.isfinite(loss) or math.isinf(scores["loss"]):

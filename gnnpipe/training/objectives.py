@@ -79,6 +79,10 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def loss(self, out: Tensor, target: Tensor) -> Tensor: ...
 
+    def mass(self, target: Tensor) -> Tensor:
+        """What `loss` divides its sum by."""
+        return (~target.isnan()).sum()
+
 
 class Classification(Objective):
     """Two classes share one logit. A class that training never met is -1, and always an error."""
@@ -136,6 +140,9 @@ class Classification(Objective):
     def loss(self, out: Tensor, target: Tensor) -> Tensor:
         logits = F.pad(out, (1, 0)) if out.shape[1] == 1 else out
         return F.cross_entropy(logits, target, self.weight, ignore_index=-1)
+
+    def mass(self, target: Tensor) -> Tensor:
+        return ((target >= 0) * (1 if self.weight is None else self.weight[target])).sum()
 
 
 def choice(out: Array) -> Array:

@@ -1,29 +1,87 @@
-"""Devices and memory."""
+"""The device, and the switches of torch and the allocator under which a model runs."""
 
 import ctypes
+import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
+import psutil
 import torch
 
+from gnnpipe import ops
 from gnnpipe.errors import UserError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 
 
-def pick_device(name: str) -> torch.device:
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    bfloat16: bool
+    deterministic: bool
+    gpu_kernels: bool
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with ExitStack() as switches:
+            switches.enter_context(reusing_memory())
+            if self.bfloat16:
+                switches.enter_context(ops.bfloat16())
+            if self.device.type == "cuda":
+                switches.enter_context(torch.cuda.device(self.device))
+                if self.gpu_kernels:
+                    switches.enter_context(ops.gpu_kernels())
+            if self.deterministic:
+                switches.enter_context(_deterministic())
+            yield
+
+    @contextmanager
+    def explaining_memory(self, settings_within: Callable[[float], str]) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            on_device = isinstance(error, torch.OutOfMemoryError) and self.device.type == "cuda"
+            full = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            if not (full or "can't allocate memory" in str(error)):
+                raise
+            total = torch.cuda.mem_get_info(self.device)[1] if on_device else _host_bytes()
+            raise UserError(
+                f"The {'GPU' if on_device else 'process'} ran out of its {total / 1e9:.1f} GB of "
+                f"memory. These settings should fit: {settings_within(total / 4)}"
+            ) from error
+
+
+def _host_bytes() -> int:
+    names = [name for name in ("RLIMIT_DATA", "RLIMIT_AS") if hasattr(psutil, name)]
+    caps = [psutil.Process().rlimit(getattr(psutil, name))[0] for name in names]
+    return min(cap for cap in (psutil.virtual_memory().total, *caps) if cap > 0)
+
+
+def pick_device(name: str, local_rank: int) -> torch.device:
+    """Unless `name` has a number, each rank of a host takes the GPU of its own."""
+    name = ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
+    name = f"cuda:{local_rank}" if name == "cuda" else name
     try:
-        device = torch.device(
-            ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
-        )
-        # A tensor's device has the index filled in, which comparisons need.
-        return torch.empty(0, device=device).device
+        return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(
             f"device={name} is not available ({reason}). Use device=auto or cpu."
         ) from error
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    # cuBLAS reads it when it starts, and torch insists on it.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from torch_geometric.nn import dense_diff_pool
 from torch_geometric.utils import to_dense_adj
 
 from gnnpipe.augment.structure import VirtualNode
+from gnnpipe.batch import send
 from gnnpipe.data.dataset import Dataset, with_labels
 from gnnpipe.nn.heads.diffpool import pool_dense, pool_sparse
 from gnnpipe.nn.heads.pool import nested_sum
@@ -28,7 +29,7 @@ def predict(learner, loaders, graph, anchors, level):
     examples = Examples(np.arange(len(anchors)), np.asarray(anchors), np.zeros(len(anchors)))
     view = loaders["val"].chain.apply(View(level, graph, graph, examples, examples))
     with torch.no_grad():
-        batch = loaders["val"].batcher(Step(view, examples, False), np.random.default_rng(0))
+        batch = loaders["val"].batcher(Step(view, examples, False))
         return learner.model.eval()(batch)[0]
 
 
@@ -110,7 +111,7 @@ def test_diffpool_agrees_with_pyg(device, options, virtual):
     z, logits = (torch.randn(26, width, device=device, requires_grad=True) for width in (8, 4))
     count = 25 + virtual
     block = whole_block(VirtualNode().apply(graph, {}), device) if virtual else block
-    members = Adjacency.from_arrays(np.array([0, 25]), np.arange(25), count).to(device)
+    members = send(Adjacency.from_arrays(np.array([0, 25]), np.arange(25), count), device)
 
     def with_gradients(pooled):
         total = sum(part.square().sum() for part in pooled)

@@ -9,10 +9,19 @@ import torch
 from torch import nn
 from torch_geometric import nn as pyg
 
+from gnnpipe.batch import send
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.nn import layers
 from gnnpipe.ops import Adjacency
-from tests.support import ENCODERS, first_batch, random_dataset, random_graph, setup, whole_block
+from tests.support import (
+    ENCODERS,
+    first_batch,
+    is_interpreted,
+    random_dataset,
+    random_graph,
+    setup,
+    whole_block,
+)
 
 
 def mlp(width):
@@ -41,6 +50,7 @@ GRAPHS = {
     "awkward": make_graph([0, 6], AWKWARD, directed=True),
     "awkward undirected": make_graph([0, 6], AWKWARD, directed=False),
     "no edges": make_graph([0, 3], [], directed=True),
+    "medium": random_graph([12], directed=True, simple=False),
     "large": random_graph([600], directed=True, simple=False),
 }
 
@@ -68,6 +78,7 @@ def close(ours, theirs):
 @pytest.mark.parametrize("graph", GRAPHS)
 @pytest.mark.parametrize("name", PAIRS)
 def test_matches_pyg(device, name, graph, width):
+    graph = "medium" if graph == "large" and is_interpreted(device) else graph
     graph, (ours, theirs) = GRAPHS[graph], same_weights(name, width, device)
     if "edges" in name:
         graph = replace(graph, edge_x=torch.randn(graph.num_edges, 2).numpy())
@@ -109,7 +120,7 @@ def test_a_weight_counts_as_repeats(device, name):
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gatv2", "gin", "gin eps"])
 def test_sparse_features_equal_dense_ones(device, name):
     x = sp.random_array((6, 5), density=0.4, format="csr", dtype="f", rng=0)
-    sparse = Adjacency.from_arrays(x.indptr, x.indices, 5, x.data).to(device)
+    sparse = send(Adjacency.from_arrays(x.indptr, x.indices, 5, x.data), device)
     (layer, _), block = same_weights(name, 4, device), whole_block(GRAPHS["awkward"], device)
     dense = torch.tensor(x.toarray(), device=device)
     close(outputs_and_gradients(layer, sparse, block), outputs_and_gradients(layer, dense, block))

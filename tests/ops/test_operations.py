@@ -14,7 +14,7 @@ from gnnpipe import ops
 from gnnpipe.nn.layers import GAT, GATv2
 from gnnpipe.ops import attention
 from gnnpipe.ops.batch_norm import batch_norm_relu
-from tests.support import random_graph, whole_block
+from tests.support import is_interpreted, random_graph, whole_block
 
 SHAPES = [(7, 1), (40, 5), (700, 64), (901, 131)]
 
@@ -35,6 +35,7 @@ def leaf(*shape, device):
 @pytest.mark.parametrize(("nodes", "width"), SHAPES)
 @pytest.mark.parametrize("directed", [False, True])
 def test_sum_mean_and_max(device, nodes, width, directed):
+    nodes = min(nodes, 40) if is_interpreted(device) else nodes
     block = whole_block(
         random_graph([nodes], 2, directed=directed, simple=False, weighted=True), device
     )

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 import gnnpipe
-from gnnpipe.runs import files
-from gnnpipe.runs import train as training
-from gnnpipe.training.loop import Learner
+from gnnpipe.runs import files, fit
+from gnnpipe.training.learner import Learner
 from tests.support import ROOT, random_dataset
 
 
@@ -93,7 +92,7 @@ def test_resuming_after_a_full_disk(settings, monkeypatch):
         "checkpoint_seconds=0",
     ]
     gnnpipe.train(*arguments, run_dir="whole")
-    monkeypatch.setattr(training, "_SAVING_SHARE", 0)
+    monkeypatch.setattr(fit, "_SAVING_SHARE", 0)
     sync, calls, failures = os.fsync, [], 0
 
     def filling(descriptor):

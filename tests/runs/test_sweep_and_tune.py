@@ -12,7 +12,7 @@ import gnnpipe
 from gnnpipe.augment.identity import Constant
 from gnnpipe.cli import main
 from gnnpipe.data import synthetic
-from gnnpipe.training.loop import Learner
+from gnnpipe.training.learner import Learner
 from tests.support import ROOT
 
 

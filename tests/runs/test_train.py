@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import gnnpipe
 from gnnpipe.splits.split import Split
-from gnnpipe.training.loop import Learner
+from gnnpipe.training.learner import Learner
 from tests.support import ROOT, random_dataset
 
 

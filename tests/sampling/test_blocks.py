@@ -20,7 +20,7 @@ def whole_graph_outputs(model, step):
     """With every node computed, as for a conv that is not known to be local."""
     needs = replace(model.needs, local=False)
     whole = batcher.Batcher(step.view.inputs, needs, torch.device("cpu"), tiled=False)
-    return model(whole(replace(step, fanouts=None), np.random.default_rng(0)))[0]
+    return model(whole(replace(step, fanouts=None)))[0]
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
@@ -41,7 +41,7 @@ def test_pruned_and_fully_sampled_batches_equal_the_whole(encoder, task, samplin
     )
     rng, model = np.random.default_rng(0), learner.model.eval()
     step = next(loaders["train"].steps(rng))
-    batch = loaders["train"].batcher(step, rng)
+    batch = loaders["train"].batcher(step)
     assert batch.x.shape[0] < 600
     torch.testing.assert_close(
         model(batch)[0], whole_graph_outputs(model, step), atol=1e-4, rtol=1e-4

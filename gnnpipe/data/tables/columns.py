@@ -10,12 +10,14 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gnnpipe.console import say
+from gnnpipe.data.dataset import make_graph
 from gnnpipe.data.tables.roles import looks_like_id
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.values import Spelling, Values
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Matrix, offsets
+from gnnpipe.graph import offsets
 from gnnpipe.hints import Array
+from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.schema import Column, ColumnKind
 
 Block = tuple[Column, Matrix]
@@ -162,7 +164,8 @@ def read_node_features(path: Path, ids: Array, rows: Array | None) -> Block:
                 [list(map(str, words.get(str(name), ()))) for name in ids]
             )
             return Column("node_features", "tags", categories, True), matrix
-        matrix = sp.csr_array(sp.load_npz(path)) if path.suffix.lower() == ".npz" else np.load(path)
+        sparse = path.suffix.lower() == ".npz"
+        matrix = sp.csr_array(sp.load_npz(path)) if sparse else np.load(path, "r")
         if rows is None:
             rows = ids.astype(np.int64)
         if (
@@ -177,6 +180,6 @@ def read_node_features(path: Path, ids: Array, rows: Array | None) -> Block:
             f"Cannot use {path.name} as node features: {error}. It must be a JSON of id to words, or "
             "a matrix with a row for each row of the node table or, without one, for ids 0, 1, ..."
         ) from error
-    return Column("node_features", "matrix", tuple(map(str, range(matrix.shape[1]))), True), matrix[
-        rows
-    ]
+    column = Column("node_features", "matrix", tuple(map(str, range(matrix.shape[1]))), True)
+    checked = make_graph([0, matrix.shape[0]], [], directed=False, x=matrix).x
+    return column, pick_rows(checked, rows)

@@ -17,8 +17,9 @@ from gnnpipe.data.tables.options import GraphOptions, Role
 from gnnpipe.data.tables.parts import Parts
 from gnnpipe.data.tables.table import Table, reading
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Matrix, join_columns, rows
+from gnnpipe.graph import join_columns, rows
 from gnnpipe.hints import Array
+from gnnpipe.lazy import LazyRows, Matrix, as_dense, map_rows
 
 _TABLE_OF: dict[str, Role] = {"node": "nodes", "edge": "edges", "link": "edges", "graph": "graphs"}
 
@@ -58,7 +59,7 @@ class Assembly(GraphOptions):
         node_blocks = [(c, _at(m, row["nodes"])) for c, m in parts.features("nodes")]
         node_blocks += self._other_node_features(numbering, row.get("nodes"))
         edge_blocks = parts.features("edges")
-        dense = [m if isinstance(m, np.ndarray) else m.toarray() for _, m in edge_blocks]
+        dense = [as_dense(matrix) for _, matrix in edge_blocks]
         edge_x = np.hstack(dense, dtype=np.float32) if dense else None
         weight = None if parts.weight is None else self._weights(tables["edges"], parts.weight)
 
@@ -75,11 +76,10 @@ class Assembly(GraphOptions):
         values = [rows(array, row["edges"]) for array in per_edge if array is not None]
         keep, directed = settle_edges(graph, values, directed)
         row["edges"] = row["edges"][keep]
-        x = reduce(join_columns, [matrix for _, matrix in node_blocks], graph.x)
         graph = replace(
             graph.keep_edges(keep),
             directed=directed,
-            x=x,
+            x=_joined([graph.x, *(matrix for _, matrix in node_blocks)]),
             weight=rows(weight, row["edges"]),
             edge_x=rows(edge_x, row["edges"]),
         )
@@ -130,10 +130,7 @@ class Assembly(GraphOptions):
     def _other_node_features(self, numbering: Numbering, row: Array | None) -> list[Block]:
         if self.node_features is None:
             return []
-        column, matrix = read_node_features(self.node_features.expanduser(), numbering.ids, row)
-        if column.kind == "matrix":
-            matrix = make_graph(numbering.node_ptr, [], directed=False, x=matrix).x
-        return [(column, matrix)]
+        return [read_node_features(self.node_features.expanduser(), numbering.ids, row)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +147,7 @@ class Tables(Assembly):
             )
 
 
-def _at(values: Matrix, row: Array) -> Matrix:
+def _at(values: Any, row: Array) -> Any:
     """The given rows, where -1 gives missing values."""
     if not isinstance(values, np.ndarray):
         return sp.vstack([values, sp.csr_array((1, values.shape[1]), dtype="f")], format="csr")[row]
@@ -184,3 +181,10 @@ def _report_nodes(
         say(
             f"  {unlisted:,} node(s) only in the edge table; {isolated:,} with no edge; all are kept"
         )
+
+
+def _joined(blocks: list[Matrix]) -> Matrix:
+    """Beside a dense matrix on disk, categories become dense too, and not the matrix sparse."""
+    if isinstance(blocks[-1], LazyRows):
+        return map_rows(lambda *parts: np.hstack(list(map(as_dense, parts)), dtype="f"), *blocks)
+    return reduce(join_columns, blocks)

@@ -14,10 +14,12 @@ class Head(nn.Module):
     Attributes:
         reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
         encoder_predicts: Whether the encoder's last layer must give the outputs itself.
+        ignores_padding: Whether a blank graph at the end of a batch changes nothing for the others.
     """
 
     reads_common_neighbors = False
     encoder_predicts = False
+    ignores_padding = False
 
 
 class ReluDropout(nn.Dropout):

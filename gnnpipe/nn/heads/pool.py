@@ -20,6 +20,8 @@ class Pool(Head):
     A sum is divided by the mean size of a training graph, or its size would kill the MLP's ReLUs.
     """
 
+    ignores_padding = True
+
     def __init__(
         self,
         width: int,
@@ -56,6 +58,8 @@ class Hierarchical(Head):
     A group is a graph's nodes of one colour after `rounds` of colour refinement, so the first round
     groups by degree. W is signed: after a ReLU alone, this would equal `sum`.
     """
+
+    ignores_padding = True
 
     def __init__(
         self, width: int, schema: Schema, rounds: Count, hidden: Count, layers: Count, dropout: Rate

@@ -1,0 +1,52 @@
+"""About how many bytes training holds at its peak. docs/scaling.md checks this against runs."""
+
+from collections.abc import Sequence
+
+from gnnpipe.graph import Graph
+
+_FANOUTS = ((15, 10), (10, 5), (5, 3), (2,))
+
+
+def full_batch_bytes(graph: Graph, hidden: int, layers: int) -> int:
+    return 4 * (graph.x.size + graph.num_nodes * hidden * (2 * layers + 2) + 8 * graph.num_entries)
+
+
+def step_bytes(graph: Graph, hidden: int, layers: int, seeds: int, fanouts: Sequence[int]) -> int:
+    """For neighbour sampling, if no node were reached twice."""
+    degree, nodes, cells = graph.num_entries / graph.num_nodes, float(seeds), 0.0
+    for hop in range(layers):
+        entries = nodes * min(degree, fanouts[min(hop, len(fanouts) - 1)])
+        cells += 4 * nodes * hidden + 8 * entries
+        nodes = min(graph.num_nodes, nodes + entries)
+    return int(4 * (cells + 2 * nodes * graph.x.size / graph.num_nodes))
+
+
+def evaluation_bytes(graph: Graph, hidden: int) -> int:
+    """A layer's input and output, if the examples reach every node."""
+    return 4 * 2 * graph.num_nodes * hidden
+
+
+def settings_within(
+    room: float, graph: Graph, hidden: int, layers: int, tried: int | None, sampled: bool
+) -> str:
+    """Settings that need at most `room` bytes, and less than a batch of `tried` that did not fit."""
+    if graph.num_graphs > 1:
+        each = full_batch_bytes(graph, hidden, layers) / graph.num_graphs
+        size = min(room / each, (tried or graph.num_graphs) / 2)
+        return f"trainer.batch_size={max(1, int(size))}"
+    largest = min(1024, tried // 2) if tried and sampled else 1024
+    options = [(largest >> k or 1, fanouts) for fanouts in _FANOUTS for k in range(5)]
+    size, fanouts = next(
+        (found for found in options if step_bytes(graph, hidden, layers, *found) <= room),
+        options[-1],
+    )
+    narrower = hidden
+    while narrower > 1 and evaluation_bytes(graph, narrower) > room:
+        narrower //= 2
+    return (
+        f"'augment=[neighbor_sampling]' 'augment.neighbor_sampling.fanouts={list(fanouts)}' ".replace(
+            ", ", ","
+        )
+        + f"trainer.batch_size={size}"
+        + f" encoder.hidden={narrower}" * (narrower < hidden)
+    )

@@ -1,0 +1,75 @@
+"""Features that stay on disk. What augmentations do to them happens as rows are read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnnpipe.hints import Array
+
+Loaded: TypeAlias = Array | sp.csr_array
+
+_PIECE_CELLS = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class LazyRows:
+    """Indexing it with ids or a slice reads those rows."""
+
+    shape: tuple[int, int]
+    read: Callable[[Array], Loaded]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __getitem__(self, index: Array | slice) -> Loaded:
+        is_slice = isinstance(index, slice)
+        return self.read(np.arange(*index.indices(self.shape[0])) if is_slice else index)  # type: ignore[union-attr,arg-type]
+
+
+Matrix: TypeAlias = Loaded | LazyRows
+
+
+def map_rows(function: Callable[..., Loaded], *matrices: Matrix) -> Matrix:
+    """`function(*matrices)`, which must treat each row alone; lazy if any of them is."""
+    if not any(isinstance(matrix, LazyRows) for matrix in matrices):
+        return function(*matrices)
+
+    def read(ids: Array) -> Loaded:
+        return function(*(matrix[ids] for matrix in matrices))
+
+    return LazyRows((matrices[0].shape[0], read(np.arange(0)).shape[1]), read)
+
+
+def pick_rows(x: Matrix, ids: Array) -> Matrix:
+    """`x[ids]`; lazy if `x` is."""
+    if isinstance(x, LazyRows):
+        return LazyRows((len(ids), x.shape[1]), lambda chosen: x[ids[chosen]])
+    return x[ids]
+
+
+def pieces(x: Matrix) -> Iterator[Loaded]:
+    """Consecutive runs of rows, each small enough to compute on."""
+    height = max(1, _PIECE_CELLS * x.shape[0] // max(1, x.size))
+    if height >= x.shape[0]:
+        return iter([loaded(x)])
+    return (x[start : start + height] for start in range(0, x.shape[0], height))
+
+
+def loaded(x: Matrix) -> Loaded:
+    return x[:] if isinstance(x, LazyRows) else x
+
+
+def count_nonzero(x: Matrix) -> int:
+    return sum(int(np.count_nonzero(stored_values(piece))) for piece in pieces(x))
+
+
+def stored_values(x: Any) -> Array:
+    return x.data if sp.issparse(x) else x
+
+
+def as_dense(x: Any) -> Array:
+    return x.toarray() if sp.issparse(x) else x

@@ -1,0 +1,26 @@
+"""Making the next batches on the host while the device computes."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+
+_AHEAD = 2
+_END: Any = object()
+
+
+def prefetched(items: Iterator[Item], device: torch.device) -> Iterator[Item]:
+    def make() -> Item:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # or pinning memory would start up the first GPU
+        return next(items, _END)
+
+    with ThreadPoolExecutor(1) as thread:
+        ahead = deque(thread.submit(make) for _ in range(_AHEAD))
+        while (item := ahead.popleft().result()) is not _END:
+            ahead.append(thread.submit(make))
+            yield item

@@ -1,0 +1,99 @@
+"""What learns: one step, and one evaluation. It knows no task, model or dataset."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from gnnpipe.batch import Batch
+from gnnpipe.nn.model import Model
+from gnnpipe.ranks import Ranks
+from gnnpipe.training.objectives import Objective
+from gnnpipe.training.replay import CudaGraphs, Replayed
+
+Scores = dict[str, float]
+
+_NO_CHANCE = np.random.default_rng(0)
+
+
+class Batches(Protocol):
+    def batches(self, rng: np.random.Generator) -> Iterable[Batch | None]:
+        """None stands for a step in which this rank has no example."""
+
+
+@dataclass
+class Learner:
+    """`flat` holds all parameters and their gradients. `metric` picks the checkpoint."""
+
+    model: Model
+    flat: nn.Parameter
+    objective: Objective
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    metric: str
+    ranks: Ranks
+    graphs: CudaGraphs | None = None
+
+    def __post_init__(self) -> None:
+        self._backward: Callable[[Batch], Tensor] = self._loss_and_gradients
+        self._outputs: Callable[[Batch], Tensor] = lambda batch: self.model(batch)[0]
+        if self.graphs is not None:
+            self._backward = Replayed(self._backward, self.graphs, self.model.head.ignores_padding)
+            self._outputs = Replayed(self._outputs, self.graphs, pads=False)
+
+    def step(self, batch: Batch | None, clip: float | None) -> Tensor:
+        """Gives this rank's part of the loss, and never waits for the device."""
+        assert self.flat.grad is not None
+        loss = self.flat.new_zeros(()) if batch is None else self._backward(batch)
+        self.ranks.add_up(self.flat.grad)
+        if clip is not None:
+            nn.utils.clip_grad_norm_(self.flat, clip)
+        self.optimizer.step()
+        self.flat.grad.zero_()
+        return loss
+
+    def _loss_and_gradients(self, batch: Batch) -> Tensor:
+        out, penalty = self.model(batch)
+        loss = self.objective.loss(out, batch.target)
+        if (everyone := batch.all_targets) is not None:
+            # So that the ranks' parts add up to the mean over the whole step.
+            mass = self.objective.mass
+            loss = loss * mass(batch.target) / mass(everyone).clamp(min=1e-30)
+            penalty = None if penalty is None else penalty * len(batch.target) / len(everyone)
+        (loss if penalty is None else loss + penalty).backward()
+        return loss.detach()
+
+    def end_epoch(self, scores: Scores) -> None:
+        # When a checkpoint replays epochs, torch would warn that no step came before.
+        with warnings.catch_warnings(action="ignore") if self.scheduler else nullcontext():
+            if isinstance(self.scheduler, ReduceLROnPlateau):
+                self.scheduler.step(scores["loss"])
+            elif self.scheduler is not None:
+                self.scheduler.step()
+
+    @torch.no_grad()
+    def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
+        self.model.eval()
+        self.ranks.copy_from_leader(self.model.buffers())
+        own = [(self._outputs(b), b.target) for b in data.batches(_NO_CHANCE) if b is not None]
+        own = [(out.cpu(), target.cpu()) for out, target in own]
+        results = [result for part in self.ranks.gather(own) for result in part]
+        # One rank scores, or rounding could make two hosts disagree on when to stop.
+        return self.ranks.lead(self._score, results, metrics)
+
+    def _score(self, results: list[tuple[Tensor, Tensor]], metrics: Iterable[str]) -> Scores:
+        out, target = (
+            results[0] if len(results) == 1 else map(torch.cat, zip(*results, strict=True))
+        )
+        scores = {
+            name: self.objective.metrics[name](target.numpy(), out.numpy()) for name in metrics
+        }
+        device = self.flat.device
+        return scores | {"loss": self.objective.loss(out.to(device), target.to(device)).item()}

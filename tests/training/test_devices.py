@@ -1,0 +1,224 @@
+"""Precision, replayed steps, and what else a GPU asks for, checked without one where that can be."""
+
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import gnnpipe
+from gnnpipe import ops
+from gnnpipe.runs import fit
+from gnnpipe.sampling.prefetch import prefetched
+from gnnpipe.training.learner import Learner
+from gnnpipe.training.padding import padded
+from gnnpipe.training.replay import CudaGraphs
+from tests.support import ENCODERS, HEADS, SETTINGS, first_batch, random_dataset, setup
+
+
+def aliases(tensors):
+    """The same memory, under shapes that nothing else can change."""
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.data, tensors)
+
+
+class Tapes:
+    """CUDA graphs on the CPU: a replay runs no Python of the model, and reuses the same memory."""
+
+    def __init__(self):
+        self.recorded = self.replayed = 0
+
+    def record(self, work):
+        first, tape, before = work(), [], []
+
+        class Recorder(TorchDispatchMode):
+            def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+                assert function is not torch.ops.aten._local_scalar_dense.default
+                given = aliases((args, kwargs or {}))
+                # Recording must leave no trace, and BatchNorm writes without saying so.
+                before.extend((t, t.clone()) for t in tree_leaves(given) if torch.is_tensor(t))
+                out = function(*args, **(kwargs or {}))
+                tape.append((function, given, aliases(out)))
+                return out
+
+        with Recorder():
+            result = work()
+        for tensor, value in reversed(before):
+            if not tensor.equal(value):
+                tensor.data.copy_(value)
+        self.recorded += 1
+
+        @torch.no_grad()
+        def again():
+            self.replayed += 1
+            for function, given, out in tape:
+                args, kwargs = aliases(given)
+                new = function(*args, **kwargs)
+                for kept, value in zip(tree_leaves(out), tree_leaves(new), strict=True):
+                    if torch.is_tensor(kept) and kept.data_ptr() != value.data_ptr():
+                        kept.data.copy_(value)
+            return result.clone()
+
+        return first, again
+
+
+def course(learner, loaders, epochs=6):
+    rng, seen = np.random.default_rng(0), []
+    for _ in range(epochs):
+        learner.model.train()
+        seen += [learner.step(batch, 1.0).item() for batch in loaders["train"].batches(rng)]
+        seen.append(learner.evaluate(loaders["val"], [])["loss"])
+    return seen
+
+
+REPLAYED = [
+    "task=node encoder=gat",
+    "task=node encoder=sage encoder.aggr=max encoder.norm=batch",
+    "task=edge",
+    "task=graph trainer.batch_size=4",
+    "task=graph trainer.batch_size=4 encoder=gcn head=attention augment=[virtual_node,drop_edge]",
+    "task=graph trainer.batch_size=null head=diffpool",
+]
+
+
+def twice(settings, device):
+    task = settings.split()[0].removeprefix("task=")
+    dataset = random_dataset(task, SETTINGS[task][0], edge_width=2 * (task == "graph"))
+    fixed = "encoder.dropout=0", "optimizer=sgd", "optimizer.lr=0.02", f"device={device}"
+    return setup(dataset, *settings.split(), *fixed), setup(dataset, *settings.split(), *fixed)
+
+
+@pytest.mark.parametrize("settings", REPLAYED)
+def test_replayed_steps_repeat_the_plain_ones(settings):
+    (plain, (learner, loaders)), tapes = twice(settings, "cpu"), Tapes()
+    with ops.portable():
+        found = course(replace(learner, graphs=tapes), loaders)
+        assert found == pytest.approx(course(*plain), abs=1e-3)
+    assert tapes.replayed > tapes.recorded > 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernels", [ops.portable, ops.gpu_kernels])
+@pytest.mark.parametrize("settings", REPLAYED)
+def test_cuda_graphs_repeat_the_plain_steps(settings, kernels):
+    plain, (learner, loaders) = twice(settings, "cuda")
+    with kernels():
+        found = course(replace(learner, graphs=CudaGraphs()), loaders)
+    assert found == pytest.approx(course(*plain), abs=1e-2)
+
+
+@pytest.mark.parametrize("head", ["mean", "max", "sum", "attention"])
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_padding_changes_no_output_gradient_or_statistic(encoder, head):
+    dataset, results = random_dataset("graph", "graph", edge_width=2, weighted=True), []
+    for pad in (padded, lambda batch: batch):
+        learner, loaders = setup(dataset, "task=graph", f"encoder={encoder}", f"head={head}")
+        out, _ = learner.model(pad(first_batch(loaders["train"])))
+        out.square().sum().backward()
+        results.append([out, learner.flat.grad, *learner.model.buffers()])
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "settings",
+    [f"task={task} head={HEADS[task][-1]}" for task in HEADS if task != "node"]
+    + [f"encoder={name}" for name in ENCODERS]
+    + ["encoder._target_=torch_geometric.nn.GraphConv"],
+)
+def test_bfloat16_learns_about_the_same(settings, device):
+    options = *settings.split(), "trainer.epochs=3", "encoder.dropout=0", f"device={device}"
+    exact, rounded = (
+        gnnpipe.train(*options, f"trainer.precision={precision}", "optimizer.lr=0.001", quiet=True)
+        for precision in ("fp32", "bf16")
+    )
+    losses = [gnnpipe.load(r.run_dir).folder.read_log()[-1]["train_loss"] for r in (exact, rounded)]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.03)
+
+
+def test_predictions_use_the_precision_of_the_run():
+    run = gnnpipe.train("trainer.precision=bf16", "trainer.epochs=5", quiet=True)
+    test = gnnpipe.load(run.run_dir).predict().query("part == 'test'")
+    assert (test.prediction == test.label).mean() == run.result["test"]["accuracy"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("settings", ["encoder=gat", "task=link", "task=graph head=max"])
+def test_deterministic_mode_repeats_a_run(settings, device):
+    options = *settings.split(), "trainer.epochs=4", "deterministic=true", "gpu_kernels=true"
+    runs = [gnnpipe.train(*options, device=device, quiet=True) for _ in range(2)]
+    assert all(map(torch.equal, *(run.model.parameters() for run in runs)))
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("cpu", "cpu"),
+        pytest.param("cpu", "cuda", marks=pytest.mark.gpu),
+        pytest.param("cuda", "cpu", marks=pytest.mark.gpu),
+    ],
+)
+def test_checkpoints_move_between_devices(first, second, monkeypatch):
+    options = "encoder.dropout=0", "trainer.epochs=6", "checkpoint_seconds=0", "quiet=true"
+    whole = gnnpipe.train(*options, device="cpu").result
+    end_epoch, ended = Learner.end_epoch, []
+
+    def stop_in_the_fourth(learner, scores):
+        ended.append(end_epoch(learner, scores))
+        if len(ended) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fit, "_SAVING_SHARE", 0)
+    monkeypatch.setattr(Learner, "end_epoch", stop_in_the_fourth)
+    with pytest.raises(KeyboardInterrupt), ops.portable():
+        gnnpipe.train(*options, device=first, run_dir="cut")
+    assert Path("cut/fits/0/checkpoint.safetensors").exists()
+    moved = gnnpipe.train(run_dir="cut", resume=True, device=second).result
+    assert moved["test"] == pytest.approx(whole["test"], abs=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernels", [ops.portable, ops.gpu_kernels])
+@pytest.mark.parametrize(("task", "head"), [(task, h) for task in HEADS for h in HEADS[task]])
+def test_a_step_never_waits_for_the_gpu(task, head, kernels):
+    dataset = random_dataset(task, SETTINGS[task][0])
+    learner, loaders = setup(dataset, f"task={task}", f"head={head}", "device=cuda")
+    with kernels():
+        learner.step(first_batch(loaders["train"]), 1.0)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            assert learner.step(first_batch(loaders["train"], 1), 1.0).is_cuda
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+def test_prefetching_keeps_the_order_and_passes_errors_on():
+    def items():
+        yield from ((k, threading.current_thread()) for k in range(5))
+        yield None
+        raise KeyError
+
+    found = []
+    with pytest.raises(KeyError):
+        found.extend(prefetched(items(), torch.device("cpu")))
+    assert [item and item[0] for item in found] == [0, 1, 2, 3, 4, None]
+    assert found[0][1] is not threading.current_thread()
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [("task=node", "fanouts=[15,10]' trainer.batch_size=1024"), ("task=graph", "batch_size=32")],
+)
+def test_running_out_of_memory_names_settings_that_run(settings, advice, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+        with pytest.raises(gnnpipe.UserError, match="ran out of") as refusal:
+            gnnpipe.train(settings, quiet=True, device="cpu")
+    assert str(refusal.value).endswith(advice)
+    advised = str(refusal.value).split("fit: ")[1].replace("'", "").split()
+    assert gnnpipe.train(settings, *advised, "trainer.epochs=1", quiet=True).result["test"]
