@@ -52,14 +52,14 @@ def save_cora(folder: Path) -> None:
 
 
 def pyg_script(folder: Path, conv: str, layers: str, hidden: str) -> None:
-    import peers
     import torch
+    from peers import epochs
     from torch_geometric.data import Data
     from workloads import WORKLOADS
 
     job = replace(WORKLOADS["S1"], conv=conv, layers=int(layers), hidden=int(hidden), heads=4)
-    epoch = peers.node(
-        job, Data(**torch.load(folder / "cora.pt")), "edge_index" if conv == "gat" else "csr"
+    epoch = epochs.node(
+        job, Data(**torch.load(folder / "cora.pt")), "edge_index" if conv == "gat" else "csr", "cpu"
     )
     for _ in range(200):
         epoch()

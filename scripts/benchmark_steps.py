@@ -18,10 +18,11 @@ import networkx as nx
 import numpy as np
 import torch
 import torch_geometric.transforms as T
+from inputs import power_law, public
 from torch_geometric import utils
 from torch_geometric.data import Data
 from torch_geometric.nn import MaskLabel
-from workloads import cora, power_law, public
+from workloads import cora
 
 from gnnpipe import config
 from gnnpipe.augment.inputs import Layout
@@ -167,7 +168,7 @@ if __name__ == "__main__":
     data = {
         "Cora": [cora()],
         "NCI1": public("TUDataset", "NCI1"),
-        "1M edges": [power_law(150_000, 1_000_000, 32, 40, 0.5, 0.2)],
+        "1M edges": [power_law(150_000, 1_000_000, 32, 40, (0.5, 0.2))],
     }
     fits = partial(config.tasks_of, "augment")
     jobs = [
