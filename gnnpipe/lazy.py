@@ -25,6 +25,10 @@ class LazyRows:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """NumPy's functions, as in a user's own augmentation, read all rows."""
+        return np.asarray(as_dense(self[:]), dtype)
+
     def __getitem__(self, index: Array | slice) -> Loaded:
         is_slice = isinstance(index, slice)
         return self.read(np.arange(*index.indices(self.shape[0])) if is_slice else index)  # type: ignore[union-attr,arg-type]

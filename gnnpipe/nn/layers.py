@@ -26,6 +26,9 @@ class Layer:
     reads_edges = True
     takes_raw = True
 
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would generate code for a `propagate` that is never called, and leave it in /tmp."""
+
 
 class Linear(nn.Linear):
     """`nn.Linear` for dense or sparse rows."""

@@ -3,13 +3,16 @@
 import ctypes
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor
 
+from gnnpipe.console import console, say
 from gnnpipe.hints import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,8 +24,29 @@ def kernel(function: Function) -> Function:
     Sums keep their written order. If LLVM may reorder them, a kernel that has just been compiled
     and one read from the cache can round differently.
     """
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
-    return cast(Function, compiler(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    # With no folder to write to, every process compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+class _Announcer(event.Listener):
+    """numba calls it only for what is not in its cache."""
+
+    has_spoken = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("gnnpipe.") and not (self.has_spoken or console.quiet):
+            self.has_spoken = True
+            say("Compiling kernels for this processor. That takes a few seconds, once.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 class Operation(torch.autograd.Function):

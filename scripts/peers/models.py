@@ -99,7 +99,10 @@ class Nodes(nn.Module):
         super().__init__()
         plain = job.head == "identity"
         self.net = Net(job, features, classes if plain else job.hidden, way, plain)
-        heads = {"linear": nn.Linear(job.hidden, classes), "mlp": mlp(job.hidden, 64, classes)}
+        heads = {
+            "linear": nn.Linear(job.hidden, classes),
+            "mlp": mlp(job.hidden, job.hidden, classes),
+        }
         self.head = heads.get(job.head, nn.Identity())
 
     def forward(self, x: Tensor, graph: Edges, rows: Any, hops: Data | None = None) -> Tensor:
@@ -112,7 +115,7 @@ class Pairs(nn.Module):
     def __init__(self, job: Workload, features: int, outputs: int, way: str) -> None:
         super().__init__()
         self.head, width = job.head, job.hidden
-        self.net, self.mlp = Net(job, features, width, way), mlp(width, 64, outputs)
+        self.net, self.mlp = Net(job, features, width, way), mlp(width, width, outputs)
         self.lin = nn.Linear(width, outputs if job.head == "concat" else width)
 
     def forward(self, x: Tensor, graph: Edges, pairs: Tensor, messages: Tensor) -> Tensor:
@@ -139,7 +142,7 @@ class Pooled(nn.Module):
         super().__init__()
         self.job, self.way, first = job, way, graphs[0]
         self.net = Net(job, first.num_features, job.hidden, way, False, first.num_edge_features)
-        self.mlp = mlp(job.hidden, 64, max(int(graph.y) for graph in graphs) + 1)
+        self.mlp = mlp(job.hidden, job.hidden, max(int(graph.y) for graph in graphs) + 1)
         self.attention = pyg.AttentionalAggregation(nn.Linear(job.hidden, 1))
         self.signed = nn.Linear(job.hidden, job.hidden)
 
