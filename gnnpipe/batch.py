@@ -27,6 +27,7 @@ class Needs:
             nodes out of an example's reach can be left out.
         batch_statistics: Whether training (not evaluation) mixes all rows, as BatchNorm does.
         common_neighbors: Whether `Batch.members` should list each pair's shared neighbours.
+        colour_rounds: The rounds of colour refinement for `Batch.groups`, or zero for none.
     """
 
     layers: int
@@ -34,6 +35,7 @@ class Needs:
     local: bool = True
     batch_statistics: bool = False
     common_neighbors: bool = False
+    colour_rounds: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Batch:
         members: examples x head's rows: each graph's real nodes, or each pair's shared neighbours.
         sizes: For graphs, how many consecutive rows each has, virtual nodes included.
         example_x: [examples, features].
+        groups: For each of the head's rows, the first in its graph that has its colour.
         all_targets: If ranks share the step, the targets of them all.
         repeats: Whether every epoch gets this very object.
     """
@@ -73,6 +76,7 @@ class Batch:
     members: Adjacency | None = None
     sizes: list[int] | None = None
     example_x: Tensor | None = None
+    groups: Tensor | None = None
     all_targets: Tensor | None = None
     repeats: bool = False
 

@@ -146,13 +146,12 @@ class Graph:
         """The graph among the sorted `nodes`, and each old node's new id, or -1."""
         new_id = np.full(self.num_nodes, -1, np.int32)
         new_id[nodes] = np.arange(len(nodes))
-        ptr, source, edge = self.neighbors
-        entries = ranges(ptr[nodes], ptr[nodes + 1])
-        inner = self.keep_edges(distinct(edge[entries[new_id[source[entries]] >= 0]]))
+        inside = _edges_among(*self.neighbors, nodes.astype(np.int32), new_id, self.directed)
+        inner = self.keep_edges(np.sort(inside))
         return replace(
             inner,
             node_ptr=nodes.searchsorted(self.node_ptr),
-            edges=new_id[inner.edges],
+            edges=new_id.take(inner.edges),
             x=pick_rows(self.x, nodes),
             node_type=rows(self.node_type, nodes),
         ), new_id
@@ -265,6 +264,21 @@ def _fill_rows(
             at = free[by_source[k, 0] - low]
             source[at], edge[at] = node, by_source[k, 1]
             free[by_source[k, 0] - low] += 1
+
+
+@kernel
+def _edges_among(
+    ptr: Array, source: Array, edge: Array, nodes: Array, new_id: Array, directed: bool
+) -> Array:
+    most = count = 0
+    for node in nodes:
+        most += ptr[node + 1] - ptr[node]
+    found = np.empty(most + 1, np.int32)
+    for node in nodes:
+        for e in range(np.uint64(ptr[node]), np.uint64(ptr[node + 1])):
+            found[count] = edge[e]
+            count += (new_id[np.uint32(source[e])] >= 0) & (directed | (source[e] <= node))
+    return found[:count]
 
 
 @kernel

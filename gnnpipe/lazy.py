@@ -52,7 +52,7 @@ def pick_rows(x: Matrix, ids: Array) -> Matrix:
     """`x[ids]`; lazy if `x` is."""
     if isinstance(x, LazyRows):
         return LazyRows((len(ids), x.shape[1]), lambda chosen: x[ids[chosen]])
-    return x[ids]
+    return x.take(ids, axis=0) if isinstance(x, np.ndarray) else x[ids]
 
 
 def pieces(x: Matrix) -> Iterator[Loaded]:

@@ -33,7 +33,7 @@ class Chain:
     def share(self, view: View) -> float:
         """The largest share of a view's examples that one step may supervise."""
         shares = [
-            s.share for s in self.each_step.values() if view.knows_examples or not s.reads_labels
+            s.share for s in self.each_step.values() if not s.reads_labels or view.knows_examples
         ]
         return min([view.hide_share or 1, *shares])
 

@@ -11,7 +11,7 @@ from gnnpipe.algorithms.walks import visited
 from gnnpipe.augment.base import StepAugment
 from gnnpipe.graph import Graph, distinct, ranges
 from gnnpipe.hints import Array, Arrays, Count
-from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.random import draw_seed
 from gnnpipe.splits.regions import grow_regions
 from gnnpipe.tasks.view import Step, View

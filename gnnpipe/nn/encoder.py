@@ -59,7 +59,7 @@ class Level(nn.Module):
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         h: Tensor = self.conv(x, block)
         if self.skip is not None:
-            h = h + map_targets(block, x, self.skip.weight, self.skip.bias)
+            h = map_targets(block, x, self.skip.weight, self.skip.bias).add_(h)
         elif self.stack.residual and isinstance(x, Tensor):
             h = h + block.targets(x)
         if self.plain:

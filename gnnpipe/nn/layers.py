@@ -72,11 +72,11 @@ class SAGE(Layer, pyg.SAGEConv):
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         if self.aggr == "max":
             assert isinstance(x, Tensor)
-            out = ops.linear(ops.maximum(block.pattern, x), self.lin_l.weight)
+            out = ops.linear(ops.maximum(block.pattern, x), self.lin_l.weight, self.lin_l.bias)
         else:
             mixer = block.averaging if self.aggr == "mean" else block
-            out = ops.propagate(mixer, x, self.lin_l.weight, None)
-        return out + map_targets(block, x, self.lin_r.weight, self.lin_l.bias)
+            out = ops.propagate(mixer, x, self.lin_l.weight, self.lin_l.bias)
+        return map_targets(block, x, self.lin_r.weight, out)
 
 
 class Attention(Layer, pyg.MessagePassing):
@@ -112,17 +112,13 @@ class GAT(Attention, pyg.GATConv):
     """Attention by leaky_relu(a . W x_j + a' . W x_i). An edge of weight w counts as w edges."""
 
     def forward(self, x: Features, block: Adjacency) -> Tensor:
-        # Folding each attention vector into its linear map spares a pass over [nodes, width].
-        vectors = torch.cat([self.att_src, self.att_dst])
-        source, target = ops.linear(x, self._fold(vectors, self.lin)).chunk(2, dim=1)
-        edge_map = None if self.lin_edge is None else self._fold(self.att_edge, self.lin_edge).t()
-        ones = source.new_ones(self.heads, 1)
         messages = ops.linear(x, self.lin.weight)
+        source, target = ops.head_dots(messages, self.att_src, self.att_dst)
+        edge_map = None
+        if self.lin_edge is not None:
+            edge_map = ops.head_dots(self.lin_edge.weight.t(), self.att_edge)[0]
+        ones = source.new_ones(self.heads, 1)
         return self.attend(block, messages, source, block.targets(target), ones, edge_map)
-
-    def _fold(self, vectors: Tensor, linear: pyg.Linear) -> Tensor:
-        weight = linear.weight.view(self.heads, self.out_channels, -1)
-        return (vectors.transpose(0, 1) @ weight).transpose(0, 1).flatten(0, 1)
 
 
 class GATv2(Attention, pyg.GATv2Conv):
@@ -165,10 +161,10 @@ class GINE(Layer, pyg.GINEConv):
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
         assert block.edge_x is not None
         mapped = ops.linear(block.edge_x, self.lin.weight, self.lin.bias)
-        messages = (ops.gather(x, block.pattern.col) + mapped).relu_()
-        total = ops.aggregate(block.incidence, messages)
-        out: Tensor = self.nn(torch.addcmul(total, block.targets(x), 1 + self.eps))
-        return out
+        total, (first, _, second) = ops.rectified_sum(block, x, mapped), self.nn
+        if self.eps.requires_grad:
+            total = torch.addcmul(total, block.targets(x), self.eps)
+        return ops.linear(total, first.weight, first.bias, second.weight, second.bias)
 
 
 def gin(
@@ -187,4 +183,5 @@ def map_targets(block: Adjacency, x: Features, weight: Tensor, bias: Tensor | No
     """A linear map of the targets' own rows."""
     if isinstance(x, Tensor):
         return ops.linear(block.targets(x), weight, bias)
-    return block.targets(ops.linear(x, weight, bias))
+    out = block.targets(ops.linear(x, weight))
+    return out if bias is None else out + bias

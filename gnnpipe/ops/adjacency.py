@@ -16,22 +16,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import kernel
+from gnnpipe.ops import derive
+from gnnpipe.ops.jit import as_array
+from gnnpipe.ops.mode import has_kernels
 
-
-@kernel
-def group_by(keys: Array, count: int) -> tuple[Array, Array]:
-    """A stable counting sort: `order[ptr[k]:ptr[k + 1]]` are the positions that hold key k."""
-    ptr = np.zeros(count + 2, np.int32)
-    for key in keys:
-        ptr[key + 2] += 1
-    for key in range(count):
-        ptr[key + 2] += ptr[key + 1]
-    order = np.empty(len(keys), np.int32)
-    for position, key in enumerate(keys):
-        order[ptr[key + 1]] = position
-        ptr[key + 1] += 1
-    return ptr[:-1], order
+# Kernels take an empty array for an absent one, so that each compiles once.
+ABSENT = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +56,7 @@ class Pattern:
     @cached_property
     def by_column(self) -> tuple[Array, Array, Array]:
         """The same for the transpose, with the original position of each entry."""
-        ptr, col, _ = self.by_row
-        column_ptr, order = group_by(col, self.num_cols)
-        row = np.repeat(np.arange(self.num_rows, dtype=np.int32), np.diff(ptr))
-        return column_ptr, row.take(order), order
+        return derive.transposed(*self.by_row[:2], self.num_cols)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +115,18 @@ class Adjacency:
         totals = values.new_zeros(self.pattern.num_rows, *values.shape[1:])
         return totals.index_add_(0, self.pattern.row, values)
 
-    def row_totals(self, weight: Tensor | None) -> Tensor:
-        return self.pattern.ptr.diff().float() if weight is None else self.sum_by_row(weight)
+    @property
+    def weight_array(self) -> Array:
+        return ABSENT if self.weight is None else as_array(self.weight)
+
+    @property
+    def diagonal_array(self) -> Array:
+        return ABSENT if self.diagonal is None else as_array(self.diagonal)
+
+    @property
+    def _has_kernels(self) -> bool:
+        fixed = self.weight is None or not self.weight.requires_grad
+        return fixed and self.pattern.ptr.is_cpu and has_kernels()
 
     @cached_property
     def values(self) -> Tensor:
@@ -167,7 +164,10 @@ class Adjacency:
     @cached_property
     def averaging(self) -> Adjacency:
         """D^-1 A: each row's weights sum to one."""
-        totals = self.row_totals(self.weight).clamp_(min=1e-30)
+        if self._has_kernels:
+            shares = derive.averaging(self.pattern.by_row[0], self.weight_array)
+            return Adjacency(self.pattern, torch.from_numpy(shares))
+        totals = self.sum_by_row(self.values).clamp(min=1e-30)
         return Adjacency(self.pattern, self.values / totals.index_select(0, self.pattern.row))
 
     @cached_property
@@ -177,6 +177,9 @@ class Adjacency:
         A new loop ends each row, with the old loop's weight if there was one, and the mean of the
         row's other edge features. Old loops stay in place at weight zero.
         """
+        if self._has_kernels and self.edge_x is None:
+            arrays = derive.looped(*self.pattern.by_row[:2], self.weight_array)
+            return Adjacency.from_arrays(*arrays[:2], self.pattern.num_cols, arrays[2])
         ptr, col, row = self.pattern.ptr, self.pattern.col, self.pattern.row
         steps = torch.arange(ptr.shape[0], dtype=ptr.dtype, device=ptr.device)
         new_ptr = ptr + steps
@@ -194,13 +197,16 @@ class Adjacency:
             mean = self.sum_by_row(self.edge_x * counted) / self.sum_by_row(counted).clamp_(min=1)
             edge_x = interleave(self.edge_x, mean)
         pattern = Pattern(new_ptr, interleave(col, steps[:-1]), self.pattern.num_cols)
-        return Adjacency(
-            pattern, interleave(self.values * is_other, loop_weight), edge_x, self.degree
-        )
+        return Adjacency(pattern, interleave(self.values * is_other, loop_weight), edge_x)
 
     @cached_property
     def normalized(self) -> Adjacency:
         """D^-1/2 (A + I) D^-1/2."""
+        if self._has_kernels:
+            given = ABSENT if self.degree is None else self.degree.numpy()
+            found = derive.normalized(*self.pattern.by_row[:2], self.weight_array, given)
+            weight, diagonal = map(torch.from_numpy, found)
+            return Adjacency(self.pattern, weight, diagonal=diagonal, symmetric=self.symmetric)
         is_other, loop_weight = self._loops()
         weight = is_other.float() if self.weight is None else self.weight * is_other
         degree = self.sum_by_row(weight).add_(loop_weight) if self.degree is None else self.degree

@@ -8,28 +8,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import Adjacency, Pattern
+from gnnpipe.ops.adjacency import ABSENT, Adjacency, Pattern
 from gnnpipe.ops.gpu import product as cusparse
-from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty, empty_array, kernel
 from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
-from gnnpipe.ops.simd import LANES, LOOKAHEAD, load, prefetch, splat, store, total
+from gnnpipe.ops.simd import HALF, LANES, LOOKAHEAD, QUARTER, load, prefetch, splat, store, total
 from gnnpipe.ops.team import in_parallel
 
-# Kernels take an empty array for an absent one, so that each compiles once.
-_ONES, _ZEROS = np.empty((0, 1), np.float32), np.empty(0, np.float32)
 _MAX_MODE = 2
 
 
-def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
-    """A x, for x of [sources, width]. For the mean, pass `adjacency.averaging`.
+def aggregate(adjacency: Adjacency, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A x + b, for x of [sources, width]. For the mean, pass `adjacency.averaging`.
 
     Weights of [entries, heads] apply each of their columns to one equal slice of the width.
     """
     pattern, weight, diagonal = adjacency.pattern, adjacency.weight, adjacency.diagonal
     if has_kernel(x):
-        if not torch.is_grad_enabled():
-            return multiply(pattern.by_row, weight, x, diagonal)
-        return _Product.run(pattern, adjacency.symmetric, weight, x, diagonal)
+        return _Product.run(adjacency, x, bias, weight, diagonal)
     if has_gpu_kernel(x) and cusparse.suits(adjacency):
         out = cusparse.Product.run(adjacency, x)
     elif weight is None or weight.dim() == 1:
@@ -37,7 +33,8 @@ def aggregate(adjacency: Adjacency, x: Tensor) -> Tensor:
     else:
         heads = zip(x.chunk(weight.shape[1], dim=1), weight.unbind(1), strict=True)
         out = torch.cat([_bag(pattern, part, share) for part, share in heads], dim=1)
-    return out if diagonal is None else torch.addcmul(out, diagonal[:, None], adjacency.targets(x))
+    out = out if diagonal is None else torch.addcmul(out, diagonal[:, None], adjacency.targets(x))
+    return out if bias is None else out + bias
 
 
 def maximum(pattern: Pattern, x: Tensor) -> Tensor:
@@ -66,62 +63,56 @@ class _Product(Operation):
     @staticmethod
     def forward(
         ctx: Any,
-        pattern: Pattern,
-        symmetric: bool,
-        weight: Tensor | None,
+        adjacency: Adjacency,
         x: Tensor,
+        bias: Tensor | None,
+        weight: Tensor | None,
         diagonal: Tensor | None,
     ) -> Tensor:
-        ctx.pattern, ctx.symmetric = pattern, symmetric
-        _, _, for_weight, _, for_diagonal = ctx.needs_input_grad
-        ctx.save_for_backward(weight, x if for_weight or for_diagonal else None, diagonal)
-        return multiply(pattern.by_row, weight, x, diagonal)
+        ctx.adjacency = adjacency
+        learned = (weight is not None and weight.requires_grad) or (
+            diagonal is not None and diagonal.requires_grad
+        )
+        ctx.save_for_backward(x if learned else None)
+        ctx.values = adjacency.weight_array, adjacency.diagonal_array
+        start = ABSENT if bias is None else as_array(bias)
+        return multiply(adjacency.pattern.by_row, ctx.values[0], as_array(x), ctx.values[1], start)
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        pattern, (weight, x, diagonal) = ctx.pattern, ctx.saved_tensors
-        _, _, for_weight, for_x, for_diagonal = ctx.needs_input_grad
-        return (
-            None,
-            None,
-            _entry_products(pattern, grad, x, _heads(weight)).view_as(weight)
-            if for_weight
-            else None,
-            multiply(pattern.by_row if ctx.symmetric else pattern.by_column, weight, grad, diagonal)
-            if for_x
-            else None,
-            (grad * x[: len(grad)]).sum(1) if for_diagonal else None,
-        )
-
-
-def _heads(weight: Tensor | None) -> int:
-    return 1 if weight is None or weight.dim() == 1 else weight.shape[1]
-
-
-def _by_head(x: Tensor, heads: int) -> Array:
-    return as_array(x).reshape(x.shape[0], heads, x.shape[1] // heads)
+        _, wants_x, wants_bias, wants_weight, wants_diagonal = ctx.needs_input_grad
+        pattern, (weight, diagonal), passed = ctx.adjacency.pattern, ctx.values, as_array(grad)
+        (x,), for_x, for_weight = ctx.saved_tensors, None, None
+        if wants_x:
+            columns = pattern.by_row if ctx.adjacency.symmetric else pattern.by_column
+            for_x = multiply(columns, weight, passed, diagonal)
+        if wants_weight:
+            heads = 1 if weight.ndim == 1 else weight.shape[1]
+            products = entry_products(pattern, passed, as_array(x), heads)
+            for_weight = torch.from_numpy(products.reshape(weight.shape))
+        for_diagonal = (grad * x[: len(grad)]).sum(1) if wants_diagonal else None
+        return None, for_x, grad.sum(0) if wants_bias else None, for_weight, for_diagonal
 
 
 def multiply(
     rows: tuple[Array, Array, Array],
-    weight: Tensor | None,
-    x: Tensor,
-    diagonal: Tensor | None = None,
+    weight: Array,
+    x: Array,
+    diagonal: Array = ABSENT,
+    bias: Array = ABSENT,
 ) -> Tensor:
     """The CPU kernel alone, on `Pattern.by_row` or `Pattern.by_column`."""
-    out = empty(len(rows[0]) - 1, x.shape[1])
-    values = _ONES if weight is None else as_array(weight).reshape(-1, _heads(weight))
-    own = _ZEROS if diagonal is None else as_array(diagonal)
-    in_parallel(_sum_rows, rows[0], x.shape[1], *rows, values, own, as_array(x), out.numpy())
-    return out
+    out = empty_array(len(rows[0]) - 1, x.shape[1])
+    weight = weight.reshape(len(weight), 1) if weight.ndim == 1 else weight
+    in_parallel(_sum_rows, rows[0], x.shape[1], *rows, weight, diagonal, bias, x, out)
+    return torch.from_numpy(out)
 
 
-def _entry_products(pattern: Pattern, by_row: Tensor, by_column: Tensor, heads: int) -> Tensor:
+def entry_products(pattern: Pattern, by_row: Array, by_column: Array, heads: int) -> Array:
     """For each entry (i, j) and head, by_row[i] . by_column[j]."""
     ptr, col, _ = pattern.by_row
-    out = empty(len(col), heads).zero_()
-    left, right = _by_head(by_row, heads), _by_head(by_column, heads)
-    in_parallel(_dot_rows, ptr, by_row.shape[1], ptr, col, left, right, out.numpy())
+    out = empty_array(len(col), heads)
+    in_parallel(_dot_rows, ptr, by_row.shape[1], ptr, col, by_row, by_column, out)
     return out
 
 
@@ -134,38 +125,76 @@ def _sum_rows(
     order: Array,
     weight: Array,
     diagonal: Array,
+    bias: Array,
     x: Array,
     out: Array,
 ) -> None:
+    width = x.shape[1] // weight.shape[1]
+    if width > HALF:
+        _sum_in_lanes(start, stop, ptr, col, order, weight, diagonal, bias, x, out, LANES)
+    elif width > QUARTER:
+        _sum_in_lanes(start, stop, ptr, col, order, weight, diagonal, bias, x, out, HALF)
+    else:
+        _sum_in_lanes(start, stop, ptr, col, order, weight, diagonal, bias, x, out, QUARTER)
+
+
+@kernel
+def _sum_in_lanes(
+    start: int,
+    stop: int,
+    ptr: Array,
+    col: Array,
+    order: Array,
+    weight: Array,
+    diagonal: Array,
+    bias: Array,
+    x: Array,
+    out: Array,
+    lanes: int,
+) -> None:
     heads, stride, last = weight.shape[1], x.shape[1], len(col) - 1
-    width = stride // heads
+    width, u = stride // heads, np.uint64
     for i in range(start, stop):
         for h in range(heads):
-            for c in range(0, width, LANES):
-                at, running = h * width + c, splat(0)
+            for c in range(0, width, lanes):
+                at, count = h * width + c, width - c
+                running = load(bias, at, count * (len(bias) > 0), lanes)
                 if i < len(diagonal):
-                    running = splat(diagonal[i]) * load(x, i * stride + at, width - c)
+                    own = load(x, i * stride + at, count, lanes)
+                    running = running + splat(diagonal[i], lanes) * own
                 for e in range(ptr[i], ptr[i + 1]):
-                    prefetch(x, col[min(e + LOOKAHEAD, last)] * stride + at)
-                    w = weight[order[e] if len(order) else e, h] if len(weight) else np.float32(1)
-                    running = running + splat(w) * load(x, col[e] * stride + at, width - c)
-                store(out, i * stride + at, width - c, running)
+                    prefetch(x, col[u(min(e + LOOKAHEAD, last))] * stride + at, lanes)
+                    entry = u(order[u(e)] if len(order) else e)
+                    w = splat(weight[entry, u(h)] if len(weight) else np.float32(1), lanes)
+                    running = running + w * load(x, col[u(e)] * stride + at, count, lanes)
+                store(out, i * stride + at, count, running)
 
 
 @kernel
 def _dot_rows(
     start: int, stop: int, ptr: Array, col: Array, left: Array, right: Array, out: Array
 ) -> None:
-    heads, width = left.shape[1:]
-    stride, last = heads * width, len(col) - 1
+    if left.shape[1] > HALF * out.shape[1]:
+        _dot_in_lanes(start, stop, ptr, col, left, right, out, LANES)
+    else:
+        _dot_in_lanes(start, stop, ptr, col, left, right, out, QUARTER)
+
+
+@kernel
+def _dot_in_lanes(
+    start: int, stop: int, ptr: Array, col: Array, left: Array, right: Array, out: Array, lanes: int
+) -> None:
+    heads, width = out.shape[1], left.shape[1] // out.shape[1]
+    stride, last, u = heads * width, len(col) - 1, np.uint64
     for i in range(start, stop):
         for h in range(heads):
-            for c in range(0, width, LANES):
+            for c in range(0, width, lanes):
                 at = h * width + c
-                own = load(left, i * stride + at, width - c)
+                own = load(left, i * stride + at, width - c, lanes)
                 for e in range(ptr[i], ptr[i + 1]):
-                    prefetch(right, col[min(e + LOOKAHEAD, last)] * stride + at)
-                    out[e, h] += total(own * load(right, col[e] * stride + at, width - c))
+                    prefetch(right, col[u(min(e + LOOKAHEAD, last))] * stride + at, lanes)
+                    found = total(own * load(right, col[u(e)] * stride + at, width - c, lanes))
+                    out[u(e), u(h)] = out[u(e), u(h)] + found if c else found
 
 
 class _Maximum(Operation):

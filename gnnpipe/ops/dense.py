@@ -13,67 +13,75 @@ from torch import Tensor
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel
 from gnnpipe.ops.mode import has_kernel
-from gnnpipe.ops.simd import LANES, if_active, load, splat, store
+from gnnpipe.ops.simd import HALF, LANES, QUARTER, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel, most_pieces
 
 # Six rows of sums take 24 of AVX-512's 32 registers. Narrower processors would spill them.
 _WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Rows that stay in the cache while the weights pass over them.
 _RUN = 96
-_NO_GATE = np.empty((0, 0), np.float32)
+# For a plain 1, numba would compile `_product` once more.
+_ONE: Any = np.intp(1)
+_NOTHING = np.empty((0, 0), np.float32)
 
 
 def suits(x: Tensor, weight: Tensor) -> bool:
-    """Tall inputs, and weights that fill half the lanes and fit the cache."""
-    tall = x.dim() == 2 and x.shape[0] >= max(256, weight.shape[0])
-    return (
-        tall
-        and _WIDE_REGISTERS
-        and weight.shape[0] >= 32
-        and weight.numel() <= 1 << 18
-        and has_kernel(x)
-    )
+    """Enough rows to pay for transposing the weights, which must fit the cache."""
+    shape = x.shape
+    tall = len(shape) == 2 and shape[0] >= max(256, min(weight.shape))
+    return tall and _WIDE_REGISTERS and weight.numel() <= 1 << 21 and has_kernel(x)
 
 
 class DenseLayers(Operation):
-    """x, then a weight and a bias (or None) for each layer. A ReLU stands between the layers."""
+    """x, then a weight and a bias (or None) for each layer. A ReLU stands between the layers.
+
+    The last bias may have a row for each of x.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, *parameters: Any) -> Tensor:
-        rows, saved = as_array(x), [x]
-        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
-            matrix, inner = weight.numpy().T.copy(), 2 * len(saved) < len(parameters)
-            start = np.zeros(matrix.shape[1], np.float32) if bias is None else as_array(bias)
-            out = empty_array(len(rows), matrix.shape[1])
-            in_parallel(_forward, len(rows), matrix.size // 8, rows, matrix, start, out, inner)
+        rows, ctx.layers = as_array(x), []
+        for at in range(0, len(parameters), 2):
+            weight, bias = as_array(parameters[at]), parameters[at + 1]
+            start = _NOTHING if bias is None else as_array(bias).reshape(-1, len(weight))
+            out, inner = empty_array(len(rows), len(weight)), at + 2 < len(parameters)
+            in_parallel(_forward, len(rows), weight.size // 8, rows, weight, start, out, inner)
+            ctx.layers.append((rows if at else None, weight, len(start) > 1))
             rows = out
-            saved.append(torch.from_numpy(out))
-        ctx.save_for_backward(*saved[:-1], *parameters[::2])
-        return saved[-1]
+        ctx.save_for_backward(x)
+        return torch.from_numpy(rows)
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, wanted = [as_array(tensor) for tensor in ctx.saved_tensors], ctx.needs_input_grad
-        layers, passed, gate = len(saved) // 2, as_array(grad), _NO_GATE
+        wanted, passed, gate = ctx.needs_input_grad, as_array(grad), _NOTHING
         grads: list[Array] = []
-        for layer in reversed(range(layers)):
-            x, weight = saved[layer], saved[layers + layer]
-            back = empty_array(len(x) * (layer > 0 or wanted[0]), x.shape[1])
-            parts = np.zeros((most_pieces(), x.shape[1] + 1, len(weight)), np.float32)
+        for hidden, weight, bias_by_row in reversed(ctx.layers):
+            x = as_array(*ctx.saved_tensors) if hidden is None else hidden
+            back = empty_array(*x.shape) if hidden is not None or wanted[0] else _NOTHING
+            parts = np.zeros((most_pieces(), weight.size + len(weight)), np.float32)
             in_parallel(_backward, len(x), weight.size // 8, x, weight, passed, gate, back, parts)
+            total = np.add.reduce(parts)
+            for_bias = passed if bias_by_row else total[weight.size :]
+            grads += for_bias, total[: weight.size].reshape(weight.shape)
             passed, gate = back, x
-            grads += _add_up(parts)
         arrays = zip([passed, *reversed(grads)], wanted, strict=True)
-        return tuple(torch.from_numpy(array) if needed else None for array, needed in arrays)
+        return tuple([torch.from_numpy(array) if needed else None for array, needed in arrays])
 
 
 @kernel
 def _forward(
     start: int, stop: int, x: Array, weight: Array, bias: Array, out: Array, relu: bool
 ) -> None:
+    width, depth = weight.shape
+    transposed = np.empty((depth, width), np.float32)
+    for c in range(0, width, QUARTER):
+        for k in range(depth):
+            for column in range(np.uint64(c), np.uint64(min(c + QUARTER, width))):
+                transposed[np.uint64(k), column] = weight[column, np.uint64(k)]
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
-        _product(x[first:last], x.shape[1], 1, weight, bias.reshape(1, -1), out[first:last])
+        begin = bias[first:last] if len(bias) > 1 else bias
+        _product(x[first:last], depth, _ONE, transposed, begin, out[first:last])
         if relu:
             _keep_active(out[first:last], out[first:last], out[first:last])
 
@@ -90,35 +98,25 @@ def _backward(
     grad_x: Array,
     parts: Array,
 ) -> None:
-    """Writes these rows of `grad_x`. Their part is x' grad and, under it, the sum of grad."""
-    width_out, width_in = weight.shape
-    total, gated = parts[piece], np.empty((_RUN, width_out), np.float32)
-    zeros, ones = np.zeros((1, width_in), np.float32), np.ones((_RUN, 1), np.float32)
+    """Writes these rows of `grad_x`. Their part is grad' x and, after it, the sum of grad."""
+    width = len(weight)
+    for_weight = parts[piece, : weight.size].reshape(weight.shape)
+    gated = np.empty((_RUN, width), np.float32)
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
         passed = grad[first:last]
         if len(gate):
             _keep_active(passed, gate[first:last], gated)
             passed = gated[: last - first]
-        _product(x[first:last], 1, width_in, passed, total[:-1], total[:-1])
-        _product(ones, 0, 1, passed, total[-1:], total[-1:])
+        _product(passed, _ONE, width, x[first:last], for_weight, for_weight)
+        for c in range(0, width, LANES):
+            at = piece * parts.shape[1] + weight.size + c
+            for_bias = load(parts, at, width - c)
+            for i in range(last - first):
+                for_bias = for_bias + load(passed, i * width + c, width - c)
+            store(parts, at, width - c, for_bias)
         if len(grad_x):
-            _product(passed, width_out, 1, weight, zeros, grad_x[first:last])
-
-
-@kernel
-def _add_up(parts: Array) -> tuple[Array, Array]:
-    """The gradients of the bias and of the weight."""
-    total = parts[0]
-    for piece in range(1, len(parts)):
-        for at in range(0, total.size, LANES):
-            count = total.size - at
-            store(total, at, count, load(total, at, count) + load(parts[piece], at, count))
-    transposed = np.empty((total.shape[1], len(total) - 1), np.float32)
-    for i in range(len(transposed)):
-        for k in range(len(total) - 1):
-            transposed[i, k] = total[k, i]
-    return total[-1], transposed
+            _product(passed, width, _ONE, weight, gate[:0], grad_x[first:last])
 
 
 @kernel
@@ -134,30 +132,53 @@ def _product(
 ) -> None:
     """out = start + L right, where L[i, k] is element i * row_stride + k * stride of `left`.
 
-    `start` has one row, or as many as `out`.
+    `start` has no row, one, or as many as `out`.
     """
+    values, done = left.reshape(-1), 0
+    for c in range(0, out.shape[1], QUARTER):
+        if c < done:
+            continue
+        if out.shape[1] - c > HALF + QUARTER:
+            done = c + _columns(values, row_stride, stride, right, start, out, c, LANES)
+        elif out.shape[1] - c > QUARTER:
+            done = c + _columns(values, row_stride, stride, right, start, out, c, HALF)
+        else:
+            done = c + _columns(values, row_stride, stride, right, start, out, c, QUARTER)
+
+
+@kernel
+def _columns(
+    left: Array,
+    row_stride: int,
+    stride: int,
+    right: Array,
+    start: Array,
+    out: Array,
+    c: int,
+    lanes: int,
+) -> int:
     rows, width = out.shape
-    values, step, u = left.reshape(-1), width if len(start) > 1 else 0, np.uint64
-    for c in range(0, width, LANES):
-        count = width - c
-        for i0 in range(0, rows, 6):
-            # Past the end, the last row is computed again.
-            i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
-            i4, i5 = min(i0 + 4, rows - 1), min(i0 + 5, rows - 1)
-            s0, s1 = load(start, i0 * step + c, count), load(start, i1 * step + c, count)
-            s2, s3 = load(start, i2 * step + c, count), load(start, i3 * step + c, count)
-            s4, s5 = load(start, i4 * step + c, count), load(start, i5 * step + c, count)
-            for k in range(len(right)):
-                row, at = load(right, k * width + c, count), k * stride
-                s0 = s0 + splat(values[u(i0 * row_stride + at)]) * row
-                s1 = s1 + splat(values[u(i1 * row_stride + at)]) * row
-                s2 = s2 + splat(values[u(i2 * row_stride + at)]) * row
-                s3 = s3 + splat(values[u(i3 * row_stride + at)]) * row
-                s4 = s4 + splat(values[u(i4 * row_stride + at)]) * row
-                s5 = s5 + splat(values[u(i5 * row_stride + at)]) * row
-            store(out, i0 * width + c, count, s0)
-            store(out, i1 * width + c, count, s1)
-            store(out, i2 * width + c, count, s2)
-            store(out, i3 * width + c, count, s3)
-            store(out, i4 * width + c, count, s4)
-            store(out, i5 * width + c, count, s5)
+    step, u = width if len(start) > 1 else 0, np.uint64
+    count, given = width - c, (width - c) * (len(start) > 0)
+    for i0 in range(0, rows, 6):
+        # Past the end, the last row is computed again.
+        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+        i4, i5 = min(i0 + 4, rows - 1), min(i0 + 5, rows - 1)
+        s0, s1 = load(start, i0 * step + c, given, lanes), load(start, i1 * step + c, given, lanes)
+        s2, s3 = load(start, i2 * step + c, given, lanes), load(start, i3 * step + c, given, lanes)
+        s4, s5 = load(start, i4 * step + c, given, lanes), load(start, i5 * step + c, given, lanes)
+        for k in range(len(right)):
+            row, at = load(right, k * width + c, count, lanes), k * stride
+            s0 = s0 + splat(left[u(i0 * row_stride + at)], lanes) * row
+            s1 = s1 + splat(left[u(i1 * row_stride + at)], lanes) * row
+            s2 = s2 + splat(left[u(i2 * row_stride + at)], lanes) * row
+            s3 = s3 + splat(left[u(i3 * row_stride + at)], lanes) * row
+            s4 = s4 + splat(left[u(i4 * row_stride + at)], lanes) * row
+            s5 = s5 + splat(left[u(i5 * row_stride + at)], lanes) * row
+        store(out, i0 * width + c, count, s0)
+        store(out, i1 * width + c, count, s1)
+        store(out, i2 * width + c, count, s2)
+        store(out, i3 * width + c, count, s3)
+        store(out, i4 * width + c, count, s4)
+        store(out, i5 * width + c, count, s5)
+    return lanes

@@ -17,6 +17,8 @@ from gnnpipe.hints import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_WORTH_ALIGNING = 1 << 15
+
 
 def kernel(function: Function) -> Function:
     """Compile once, cache on disk and release the GIL.
@@ -49,6 +51,13 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
+class _Unrecorded:
+    """The `ctx` of a forward that no backward follows."""
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        pass
+
+
 class Operation(torch.autograd.Function):
     """A differentiable kernel: `forward`, and `gradients` for backward. Call it with `run`.
 
@@ -67,6 +76,8 @@ class Operation(torch.autograd.Function):
 
     @classmethod
     def run(cls, *args: Any) -> Tensor:
+        if not torch.is_grad_enabled():
+            return cls.forward(_Unrecorded(), *args)
         return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
 
 
@@ -76,7 +87,9 @@ def empty_array(*shape: int) -> Array:
     It comes from NumPy, whose plain `malloc` can hand the same block out again. torch's aligned
     requests need a slightly larger one, and bloat the heap.
     """
-    block = np.empty(4 * math.prod(shape) + 64, np.uint8)
+    if (size := math.prod(shape)) < _WORTH_ALIGNING:
+        return np.empty(shape, np.float32)
+    block = np.empty(4 * size + 64, np.uint8)
     return np.ndarray(
         shape, np.float32, block, -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % 64
     )

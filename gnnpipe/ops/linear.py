@@ -15,9 +15,14 @@ _GATHER_COST = 16
 
 
 def linear(x: Features, weight: Tensor, bias: Tensor | None = None, *then: Any) -> Tensor:
-    """x W' + b. `then` may be another weight and bias, which follow after a ReLU."""
+    """x W' + b. `then` may be another weight and bias, which follow after a ReLU.
+
+    The last bias may have a row for each of x, which saves a pass to add it.
+    """
     if isinstance(x, Adjacency):
-        return _finish(aggregate(x, weight.t()), bias, then)
+        if bias is not None and bias.dim() > 1:
+            return _finish(aggregate(x, weight.t()), bias, then)
+        return _finish(aggregate(x, weight.t(), bias), None, then)
     if in_bfloat16():
         return _finish(F.linear(x.bfloat16(), weight.bfloat16()).float(), bias, then)
     if dense.suits(x, weight) and (not then or dense.suits(x, then[0])):
@@ -30,7 +35,7 @@ def propagate(
 ) -> Tensor:
     """`linear` of A x, in the cheaper order. A x is computed once for an input that never changes."""
     if isinstance(x, Adjacency) or not _aggregates_first(adjacency, weight):
-        return _finish(aggregate(adjacency, linear(x, weight)), bias, then)
+        return _finish(aggregate(adjacency, linear(x, weight), bias), None, then)
     if x.requires_grad or (adjacency.diagonal is not None and adjacency.diagonal.requires_grad):
         return linear(aggregate(adjacency, x), weight, bias, *then)
     if x not in adjacency.products:

@@ -27,6 +27,10 @@ def bfloat16() -> AbstractContextManager[None]:
     return _setting(_bfloat16, True)
 
 
+def has_kernels() -> bool:
+    return _kernels.get() == "cpu"
+
+
 def has_kernel(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and _kernels.get() == "cpu"
 

@@ -6,11 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.adjacency import ABSENT
 from gnnpipe.ops.aggregate import multiply
+from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import Operation, as_array, empty, kernel
 from gnnpipe.ops.mode import has_kernel
-from gnnpipe.ops.simd import LANES, load, splat, total
+from gnnpipe.ops.simd import LANES, LOOKAHEAD, load, prefetch, splat, store, total
 from gnnpipe.ops.team import in_parallel
 
 
@@ -28,6 +29,13 @@ def pair_dot(h: Tensor, pairs: Tensor) -> Tensor:
     return (gather(h, pairs[:, 0]) * gather(h, pairs[:, 1])).sum(1)
 
 
+def pair_product(sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
+    """sources[u] * targets[v] for each row (u, v) of int32 `pairs`."""
+    if has_kernel(sources):
+        return _PairProduct.run(sources, targets, pairs)
+    return gather(sources, pairs[:, 0]) * gather(targets, pairs[:, 1])
+
+
 class _Gather(Operation):
     @staticmethod
     def forward(ctx: Any, h: Tensor, index: Tensor) -> Tensor:
@@ -37,7 +45,7 @@ class _Gather(Operation):
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         ptr, readers = group_by(ctx.index, ctx.rows)
-        return multiply((ptr, readers, readers[:0]), None, grad), None
+        return multiply((ptr, readers, readers[:0]), ABSENT, as_array(grad)), None
 
 
 class _PairDot(Operation):
@@ -54,7 +62,63 @@ class _PairDot(Operation):
         (h,), ends = ctx.saved_tensors, ctx.pairs.ravel()
         ptr, order = group_by(ends, h.shape[0])
         # Ends 2k and 2k + 1 belong to pair k.
-        return multiply((ptr, ends.take(order ^ 1), order >> 1), grad, h), None
+        return multiply((ptr, ends.take(order ^ 1), order >> 1), as_array(grad), as_array(h)), None
+
+
+class _PairProduct(Operation):
+    @staticmethod
+    def forward(ctx: Any, sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
+        ctx.ends = ends = as_array(pairs).T.copy()
+        ctx.save_for_backward(sources, targets)
+        out = empty(len(pairs), sources.shape[1])
+        tables = as_array(sources), as_array(targets)
+        in_parallel(_multiply_pairs, len(pairs), 2 * out.shape[1], *ends, *tables, out.numpy())
+        return out
+
+    @staticmethod
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        tables, passed = [as_array(table) for table in ctx.saved_tensors], as_array(grad)
+        grads = [empty(*table.shape) for table in tables]
+        for own, out in enumerate(grads):
+            ptr, order = group_by(ctx.ends[own], len(out))
+            mates = ctx.ends[1 - own], tables[1 - own]
+            in_parallel(
+                _sum_products, ptr, 2 * out.shape[1], ptr, order, *mates, passed, out.numpy()
+            )
+        return grads[0], grads[1], None
+
+
+@kernel
+def _multiply_pairs(
+    start: int, stop: int, u: Array, v: Array, sources: Array, targets: Array, out: Array
+) -> None:
+    width = out.shape[1]
+    for k in range(start, stop):
+        for c in range(0, width, LANES):
+            left = load(sources, u[k] * width + c, width - c)
+            store(out, k * width + c, width - c, left * load(targets, v[k] * width + c, width - c))
+
+
+@kernel
+def _sum_products(
+    start: int,
+    stop: int,
+    ptr: Array,
+    order: Array,
+    mate: Array,
+    mates: Array,
+    grad: Array,
+    out: Array,
+) -> None:
+    width, last = out.shape[1], len(order) - 1
+    for i in range(start, stop):
+        for c in range(0, width, LANES):
+            running = splat(0)
+            for e in range(ptr[i], ptr[i + 1]):
+                prefetch(grad, order[min(e + LOOKAHEAD, last)] * width + c)
+                other = load(mates, mate[order[e]] * width + c, width - c)
+                running = running + other * load(grad, order[e] * width + c, width - c)
+            store(out, i * width + c, width - c, running)
 
 
 @kernel

@@ -1,8 +1,9 @@
-"""A register-held vector of float32 for kernels.
+"""Register-held vectors of float32 for kernels.
 
 numba's own loops keep a running sum in memory and spend most of a short row on set-up, which
 makes a sparse product three times slower. LLVM maps these vectors onto whatever the processor has.
-Positions count the elements of a contiguous array, whatever its shape.
+Positions count the elements of a contiguous array, whatever its shape. A vector has `LANES` lanes,
+unless a constant `lanes` asks for fewer.
 """
 
 import operator
@@ -13,26 +14,31 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 64
+LANES, HALF, QUARTER = 64, 32, 16
 # How many entries ahead a kernel prefetches.
 LOOKAHEAD = 16
 _CACHE_LINE = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_VECTOR = ir.VectorType(_FLOAT, LANES)
 
 
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+class _Lanes(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Lanes{count}")
 
 
-@register_model(_LanesType)
+@register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, ir.VectorType(_FLOAT, numba_type.count))
 
 
-_lanes = _LanesType()
+def _count(lanes: Any) -> int:
+    return lanes if isinstance(lanes, int) else lanes.literal_value
+
+
+def _given(lanes: Any) -> Any:
+    return types.Omitted(lanes) if isinstance(lanes, int) else lanes
 
 
 def _call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
@@ -42,10 +48,10 @@ def _call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> 
     )
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
-    empty = ir.VectorType(value.type, LANES)(None)
+def _broadcast(builder: Any, value: Any, count: int) -> Any:
+    empty = ir.VectorType(value.type, count)(None)
     first = builder.insert_element(empty, value, _INT(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, LANES)(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, count)(None))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, offset: int = 0) -> Any:
@@ -53,27 +59,34 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, offset: int 
     return builder.gep(data, [builder.add(args[1], args[1].type(offset))])
 
 
-def _first(builder: Any, count: Any) -> Any:
-    positions = ir.VectorType(_INT, LANES)(list(range(LANES)))
-    return builder.icmp_signed("<", positions, _broadcast(builder, count))
+def _masked(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> tuple[Any, ...]:
+    """The address, alignment and mask of a load or a store."""
+    address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+    positions = ir.VectorType(_INT, vector.count)(list(range(vector.count)))
+    mask = builder.icmp_signed("<", positions, _broadcast(builder, args[2], vector.count))
+    return address, _INT(4), mask
 
 
-@intrinsic
-def splat(_: Any, value: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def splat(_: Any, value: Any, lanes: Any = LANES) -> Any:
     """`value` in every lane."""
-    return _lanes(types.float32), lambda _, builder, __, args: _broadcast(builder, args[0])
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _broadcast(builder, args[0], _count(lanes))
+
+    return _Lanes(_count(lanes))(types.float32, _given(lanes)), emit
 
 
-@intrinsic
-def load(_: Any, array: Any, position: Any, count: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, position: Any, count: Any, lanes: Any = LANES) -> Any:
     """Up to `count` values from `position` on; zero in the other lanes."""
+    vector = ir.VectorType(_FLOAT, _count(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
-        operands = address, _INT(4), _first(builder, args[2]), _VECTOR(None)
-        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, *operands)
+        operands = *_masked(context, builder, signature, args, vector), vector(None)
+        return _call(builder, f"llvm.masked.load.v{vector.count}f32.p0", vector, *operands)
 
-    return _lanes(array, types.intp, types.int32), emit
+    return _Lanes(vector.count)(array, types.intp, types.int32, _given(lanes)), emit
 
 
 @intrinsic
@@ -81,23 +94,22 @@ def store(_: Any, array: Any, position: Any, count: Any, values: Any) -> Any:
     """Write up to `count` lanes from `position` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
-        operands = args[3], address, _INT(4), _first(builder, args[2])
-        _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *operands)
+        operands = args[3], *_masked(context, builder, signature, args, args[3].type)
+        _call(builder, f"llvm.masked.store.v{values.count}f32.p0", ir.VoidType(), *operands)
 
-    return types.void(array, types.intp, types.int32, _lanes), emit
+    return types.void(array, types.intp, types.int32, values), emit
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, position: Any, lanes: Any = LANES) -> Any:
     """Start to bring what a later `load` will read into the cache. Any position is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for offset in range(0, LANES, _CACHE_LINE):
+        for offset in range(0, _count(lanes), _CACHE_LINE):
             address = _address(context, builder, signature, args, offset)
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
-    return types.void(array, types.intp), emit
+    return types.void(array, types.intp, _given(lanes)), emit
 
 
 @intrinsic
@@ -105,10 +117,10 @@ def total(_: Any, values: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        name = f"llvm.vector.reduce.fadd.v{values.count}f32"
         return _call(builder, name, _FLOAT, _FLOAT(0), args[0], fastmath=("reassoc",))
 
-    return types.float32(_lanes), emit
+    return types.float32(values), emit
 
 
 @intrinsic
@@ -116,9 +128,9 @@ def if_active(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane: `otherwise if test <= 0 else then`, so that ReLU lets NaN through."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_unordered(">", args[0], _VECTOR(None)), *args[1:])
+        return builder.select(builder.fcmp_unordered(">", args[0], args[0].type(None)), *args[1:])
 
-    return _lanes(_lanes, _lanes, _lanes), emit
+    return test(test, test, test), emit
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:
@@ -127,13 +139,15 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
         def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
             return getattr(builder, instruction)(*args, flags=("contract",))
 
-        return _lanes(_lanes, _lanes), emit
+        return left(left, left), emit
 
     @overload(python_operator, strict=False)
     def choose(left: Any, right: Any) -> Any:
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+        fits = isinstance(left, _Lanes) and left == right
+        return (lambda left, right: apply(left, right)) if fits else None
 
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

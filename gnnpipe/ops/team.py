@@ -32,7 +32,9 @@ _START, _NUMBER, _SIZE = (
     for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 )
 # OpenMP's threads do not survive a fork, and a child that calls on them hangs.
-_process_with_team = os.getpid() if _START and _NUMBER and _SIZE else None
+_has_team = [True] if _START and _NUMBER and _SIZE else []
+if _has_team:
+    os.register_at_fork(after_in_child=_has_team.clear)
 
 
 def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None:
@@ -42,7 +44,7 @@ def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None
     A kernel that adds up over rows names a first parameter `piece`, below `most_pieces()`.
     """
     # Always the whole team: OpenMP ends and restarts threads whenever the team's size changes.
-    threads = torch.get_num_threads() if os.getpid() == _process_with_team else 1
+    threads = torch.get_num_threads() if _has_team else 1
     bounds = _even_bounds(rows if isinstance(rows, int) else int(rows[-1]), cost, threads)
     if bounds is None:
         count = rows if isinstance(rows, int) else len(rows) - 1

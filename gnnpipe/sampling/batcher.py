@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.algorithms.colours import first_of_colour
 from gnnpipe.batch import Batch, Needs, OnDemand, Tiles, send
 from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.hints import Array
@@ -46,14 +47,16 @@ class Batcher:
         view, examples = step.view, step.examples
         hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
         thinning = Thinning(hidden, step.drop, step.seed)
-        anchors = members = sizes = None
+        anchors = members = sizes = groups = None
         nodes: Array | None
         if view.level == "graph":
             graphs = examples.anchors[:, 0]
             nodes = self.graph.nodes_of(graphs)
             blocks, sizes = self._closed(nodes, thinning), self.graph.sizes[graphs].tolist()
             real = np.flatnonzero(self.graph.is_real[nodes])
-            members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, sum(sizes))
+            members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, len(nodes))
+            if self.needs.colour_rounds:
+                groups = torch.from_numpy(np.arange(len(nodes)) - self._after_first[nodes])
         else:
             read = [self._ids(step, examples.anchors)]
             if self.needs.common_neighbors:
@@ -76,7 +79,9 @@ class Batcher:
             x = self._features(step, nodes)
         example_x = None if examples.x is None else torch.from_numpy(examples.x)
         target = torch.from_numpy(examples.labels)
-        return Batch(x, blocks, target, anchors, members, sizes, example_x).to(self.device)
+        return Batch(
+            x, blocks, target, anchors, members, sizes, example_x, groups, None, step.repeats
+        ).to(self.device)
 
     def _features(self, step: Step, nodes: Array | None) -> Features:
         if nodes is None and not step.columns:
@@ -107,7 +112,7 @@ class Batcher:
         if self.tiled and not step.training:
             return *self._tiles(seeds), seeds
         exact = needs.local and not (step.training and needs.batch_statistics)
-        if (exact or step.fanouts) and (found := self._layered(seeds, step.fanouts, thinning)):
+        if (exact or step.fanouts) and (found := self._layered(seeds, step, thinning)):
             return *found, seeds
         if graph.num_graphs > 1:
             nodes = graph.nodes_of(distinct(graph.graph_of[seeds]))
@@ -129,16 +134,18 @@ class Batcher:
         """For nodes that no edge enters from outside, one block serves every layer."""
         return [self.cutter.around(nodes, thinning)[0]] * self.needs.layers
 
-    def _layered(
-        self,
-        nodes: Array,
-        fanouts: tuple[int, ...] | None,
-        thinning: Thinning,
-    ) -> tuple[Blocks, Array] | None:
+    def _layered(self, nodes: Array, step: Step, thinning: Thinning) -> tuple[Blocks, Array] | None:
         """None if, with no sampling, some layer would have to compute nearly all nodes anyway."""
         blocks: Blocks = []
+        fanouts, everyone, ptr = step.fanouts, self.graph.num_nodes, self.graph.neighbors.ptr
         for hop in range(self.needs.layers):
-            if not fanouts and len(nodes) > _NEARLY_ALL * self.graph.num_nodes:
+            if not fanouts and len(nodes) > _NEARLY_ALL * everyone:
+                return None
+            # A block that is cut for one step only has to save more than that takes.
+            goes_on = (
+                not (fanouts or step.repeats) and self.needs.edges and hop + 1 < self.needs.layers
+            )
+            if goes_on and (ptr[nodes + 1] - ptr[nodes] + 1).sum() > everyone:
                 return None
             fanout = (fanouts[min(hop, len(fanouts) - 1)] if fanouts else ALL) * self.needs.edges
             block, nodes = self.cutter.around(nodes, thinning, fanout, thinning.seed + hop + 1)
@@ -164,6 +171,12 @@ class Batcher:
         for run in self.cutter.runs(targets, self.tile):
             block, sources = self.cutter.around(run, Thinning(), ALL * self.needs.edges)
             yield position[sources], send(block, self.device)
+
+    @cached_property
+    def _after_first(self) -> Array:
+        """How far each node comes after the first of its colour."""
+        first = first_of_colour(self.graph, self.needs.colour_rounds)
+        return np.arange(len(first)) - first
 
     @cached_property
     def _whole(self) -> Adjacency:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gnnpipe.graph import Graph, first_entry, offsets, ranges
+from gnnpipe.graph import Graph, first_entry, offsets
 from gnnpipe.hints import Array
+from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel
 
@@ -16,19 +17,28 @@ def common_neighbors(
 ) -> tuple[Array, Array]:
     """Offsets and node ids, whichever way the edges run, leaving out those masked in `hidden`."""
     ptr, source, edge = graph.undirected.neighbors
-    pairs = pairs.astype(np.int32, copy=False)
-    room = offsets((ptr[pairs + 1] - ptr[pairs]).min(axis=1))
+    u, v = pairs.T.astype(np.int32)
+    swap = ptr[u + 1] - ptr[u] > ptr[v + 1] - ptr[v]
+    small, large = np.where(swap, v, u), np.where(swap, u, v)
+    # Pairs with the same larger end follow each other, so that its neighbours are marked once.
+    order = large.argsort() if len(ptr) > 8 * len(large) else group_by(large, len(ptr))[1]
+    order, room = order.astype(np.int32), offsets(ptr[small + 1] - ptr[small])
     found, counts = np.empty(room[-1], np.int32), np.empty(len(pairs), np.int64)
     hidden = np.zeros(0, bool) if hidden is None else hidden
-    in_parallel(_intersect, room, 64, pairs, ptr, source, edge, hidden, room, found, counts)
-    return offsets(counts), found[ranges(room[:-1], room[:-1] + counts)]
+    work = offsets(np.diff(room)[order] + 1)
+    in_parallel(
+        _intersect, work, 16, order, small, large, ptr, source, edge, hidden, room, found, counts
+    )
+    return _packed(found, room, counts)
 
 
 @kernel
 def _intersect(
     start: int,
     stop: int,
-    pairs: Array,
+    order: Array,
+    small: Array,
+    large: Array,
     ptr: Array,
     source: Array,
     edge: Array,
@@ -38,29 +48,49 @@ def _intersect(
     counts: Array,
 ) -> None:
     # np.zeros maps pages only as they are touched, so this is cheap on a huge graph too.
-    mark = np.zeros(len(ptr), np.int32)
-    for k in range(start, stop):
-        small, large = pairs[k, 0], pairs[k, 1]
-        if ptr[small + 1] - ptr[small] > ptr[large + 1] - ptr[large]:
-            small, large = large, small
-        few, many = range(ptr[small], ptr[small + 1]), range(ptr[large], ptr[large + 1])
-        if len(many) > _LOPSIDED * len(few):
-            for e in few:
-                match = first_entry(ptr, source, source[e], large)
-                while 0 <= match < ptr[large + 1] and source[match] == source[e]:
-                    if len(hidden) == 0 or not hidden[edge[match]]:
-                        mark[source[e]] = k + 1
-                    match += 1
-        else:
-            for e in many:
-                mark[source[e]] = max(
-                    mark[source[e]], (k + 1) * (len(hidden) == 0 or not hidden[edge[e]])
-                )
-        mark[small] = mark[large] = 0
-        at = room[k]
-        for e in few:
-            shared = (mark[source[e]] == k + 1) & (len(hidden) == 0 or not hidden[edge[e]])
-            found[at] = source[e]
-            mark[source[e]] *= not shared
-            at += shared
-        counts[k] = at - room[k]
+    mark, marked, searched, u = np.zeros(len(ptr), np.int32), -1, 0, np.uint32
+    for position in range(start, stop):
+        k = order[position]
+        few, many, at = small[k], large[k], room[k]
+        searched = searched * (position > start and large[order[position - 1]] == many)
+        searched += ptr[few + 1] - ptr[few]
+        if marked != many and _LOPSIDED * searched >= ptr[many + 1] - ptr[many]:
+            marked = many
+            for e in range(u(ptr[many]), u(ptr[many + 1])):
+                if len(hidden) == 0 or not hidden[u(edge[e])]:
+                    mark[u(source[e])] = many + 1
+        for e in range(u(ptr[few]), u(ptr[few + 1])):
+            found[at] = e
+            if marked == many:
+                at += mark[u(source[e])] == many + 1
+            else:
+                at += _is_heard(ptr, source, edge, hidden, source[e], many)
+        # Few are left by now, so only these are checked for hidden edges, repeats and the ends.
+        kept, previous = room[k], -1
+        for candidate in range(room[k], at):
+            e, node = found[candidate], source[found[candidate]]
+            shown = len(hidden) == 0 or not hidden[edge[e]]
+            if shown and node != previous and node != few and node != many:
+                found[kept] = previous = node
+                kept += 1
+        counts[k] = kept - room[k]
+
+
+@kernel
+def _is_heard(ptr: Array, source: Array, edge: Array, hidden: Array, u: int, v: int) -> bool:
+    entry = first_entry(ptr, source, u, v)
+    while 0 <= entry < ptr[v + 1] and source[entry] == u:
+        if len(hidden) == 0 or not hidden[edge[entry]]:
+            return True
+        entry += 1
+    return False
+
+
+@kernel
+def _packed(found: Array, room: Array, counts: Array) -> tuple[Array, Array]:
+    ptr = np.zeros(len(room), np.int64)
+    for k in range(len(counts)):
+        ptr[k + 1] = ptr[k] + counts[k]
+        for at in range(counts[k]):
+            found[ptr[k] + at] = found[room[k] + at]
+    return ptr, found[: ptr[-1]].copy()

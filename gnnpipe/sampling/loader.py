@@ -13,7 +13,7 @@ from gnnpipe.augment.chain import Chain
 from gnnpipe.batch import Batch, send
 from gnnpipe.graph import distinct, ranges
 from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.random import draw_seed
 from gnnpipe.ranks import Ranks
 from gnnpipe.sampling.batcher import Batchers
@@ -71,8 +71,8 @@ class Loader:
 
     @cached_property
     def _fixed(self) -> list[Batch | None]:
-        batches = map(self._own_share, self.steps(np.random.default_rng(0)))
-        return [batch and replace(batch, repeats=True) for batch in batches]
+        steps = self.steps(np.random.default_rng(0))
+        return [self._own_share(replace(step, repeats=True)) for step in steps]
 
     def _own_share(self, step: Step) -> Batch | None:
         if self.ranks.size == 1:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gnnpipe.graph import Graph, distinct, first_entry, rows
 from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import group_by
+from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, draw_seed
 from gnnpipe.ops.team import in_parallel

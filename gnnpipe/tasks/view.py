@@ -37,7 +37,7 @@ class Examples:
 
     def renumbered(self, new_id: Array) -> Examples:
         """Those whose nodes all have a new id, under those ids."""
-        anchors = new_id[self.anchors]
+        anchors = new_id.take(self.anchors)
         return replace(self, anchors=anchors)[np.flatnonzero((anchors >= 0).all(axis=1))]
 
     def with_negatives(self, pairs: Array) -> Examples:
@@ -116,6 +116,7 @@ class Step:
         fanouts: How many neighbours to sample at each hop from the examples.
         columns: Each gives further features for the nodes (of `view.inputs`) that it is handed.
         seed: For all that is left to chance when the batch is cut.
+        repeats: Whether its batch is kept for every epoch.
     """
 
     view: View
@@ -126,6 +127,7 @@ class Step:
     fanouts: tuple[int, ...] | None = None
     columns: tuple[Callable[[Array], Array], ...] = ()
     seed: int = 0
+    repeats: bool = False
 
     def features(self, nodes: Array | None) -> Loaded:
         """The input rows of `nodes`, or of all nodes."""

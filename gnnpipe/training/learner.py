@@ -15,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gnnpipe.batch import Batch
 from gnnpipe.nn.model import Model
 from gnnpipe.ranks import Ranks
+from gnnpipe.training.flat import update
 from gnnpipe.training.objectives import Objective
 from gnnpipe.training.replay import CudaGraphs, Replayed
 
@@ -55,7 +56,7 @@ class Learner:
         self.ranks.add_up(self.flat.grad)
         if clip is not None:
             nn.utils.clip_grad_norm_(self.flat, clip)
-        self.optimizer.step()
+        update(self.optimizer)
         self.flat.grad.zero_()
         return loss
 

@@ -73,7 +73,10 @@ def test_order_matters_only_on_a_directed_graph(head, directed):
 def test_hierarchical_worked_example():
     values = torch.tensor([-2.0, -1, 0, 1, 2, -20, -10, 0, 10, 20])[:, None]
     graphs = Adjacency.from_arrays(np.array([0, 5, 10]), np.arange(10), 10)
-    assert nested_sum(values, torch.tensor([7, 7, 3, 3, 3] * 2), graphs).tolist() == [[3], [30]]
+    assert nested_sum(values, torch.tensor([0, 0, 2, 2, 2, 5, 5, 7, 7, 7]), graphs).tolist() == [
+        [3],
+        [30],
+    ]
 
 
 @pytest.mark.parametrize("head", HEADS["graph"])

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.utils import softmax
 
 from gnnpipe import ops
 from gnnpipe.nn.layers import GAT, GATv2
@@ -16,7 +17,7 @@ from gnnpipe.ops import attention
 from gnnpipe.ops.batch_norm import batch_norm_relu
 from tests.support import is_interpreted, random_graph, whole_block
 
-SHAPES = [(7, 1), (40, 5), (700, 64), (901, 131)]
+SHAPES = [(7, 1), (40, 5), (90, 24), (700, 64), (901, 131)]
 
 
 def agree(ours, theirs, *inputs):
@@ -43,6 +44,8 @@ def test_sum_mean_and_max(device, nodes, width, directed):
     dense = torch.zeros(nodes, nodes, device=device).index_put(index, block.weight, accumulate=True)
     x = leaf(nodes, width, device=device)
     agree(lambda x: ops.aggregate(block, x), lambda x: dense @ x, x)
+    bias = leaf(width, device=device)
+    agree(lambda x, b: ops.aggregate(block, x, b), lambda x, b: dense @ x + b, x, bias)
     agree(lambda x: ops.aggregate(block.averaging, x), lambda x: F.normalize(dense, p=1) @ x, x)
     rows = index[0][:, None].expand(-1, width)
     agree(
@@ -73,7 +76,10 @@ def test_learned_weights_and_diagonal(device, nodes, width):
     )
 
 
-@pytest.mark.parametrize(("rows", "width_in", "width"), [(3, 2, 4), (257, 5, 32), (1001, 70, 131)])
+@pytest.mark.parametrize(
+    ("rows", "width_in", "width"),
+    [(3, 2, 4), (300, 17, 1), (257, 5, 32), (400, 40, 23), (1001, 70, 131)],
+)
 def test_linear(device, rows, width_in, width):
     x, w, b = (
         leaf(rows, width_in, device=device),
@@ -82,6 +88,7 @@ def test_linear(device, rows, width_in, width):
     )
     agree(ops.linear, F.linear, x, w, b)
     agree(ops.linear, F.linear, x, w)
+    agree(ops.linear, F.linear, x, w, leaf(rows, width, device=device))
     then = (leaf(33, width, device=device) / 8).detach().requires_grad_(), leaf(33, device=device)
     agree(
         ops.linear,
@@ -114,7 +121,38 @@ def test_pairs(device, nodes, width):
         leaf(nodes, width, device=device),
     )
     agree(lambda h: ops.pair_dot(h, pairs), lambda h: h[pairs].prod(1).sum(1), h)
+    agree(
+        lambda u, v: ops.pair_product(u, v, pairs),
+        lambda u, v: u[pairs[:, 0]] * v[pairs[:, 1]],
+        *(h, leaf(nodes, width, device=device)),
+    )
     agree(lambda h: ops.gather(h, pairs[:, 0]), lambda h: h[pairs[:, 0]], h)
+
+
+@pytest.mark.parametrize("heads", [1, 4, 21])
+def test_softmax_of_scores_of_any_size(device, heads):
+    block = whole_block(random_graph([150], 4, directed=True, simple=False), device)
+    scores = leaf(len(block.pattern.col), heads, device=device)
+    for scale in (1, 300):
+        expected = softmax(scale * scores, block.edge_index[1], num_nodes=150)
+        torch.testing.assert_close(ops.row_softmax(block, scale * scores), expected)
+    agree(lambda s: ops.row_softmax(block, s), lambda s: softmax(s, block.edge_index[1]), scores)
+    assert ops.row_softmax(block, scores * torch.nan).isnan().all()
+
+
+def test_attention_dropout_is_repeated_by_backward(device):
+    block, scored = whole_block(random_graph([20]), device).looped, leaf(20, 2, device=device)
+    messages, ones = leaf(20, 6, device=device), torch.ones(2, 1, device=device)
+
+    def total(scored):
+        torch.manual_seed(0)
+        return ops.attend(block, messages, scored, scored.flip(1), ones, None, 1.0, 0.5).sum()
+
+    for_messages, for_scored = torch.autograd.grad(total(scored), [messages, scored])
+    torch.testing.assert_close((for_messages * messages).sum(), total(scored))
+    nudge = 0.01 * torch.randn_like(scored)
+    change = (total(scored + nudge) - total(scored - nudge)).item() / 2
+    assert (for_scored * nudge).sum().item() == pytest.approx(change, abs=1e-3)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.6])

@@ -1,5 +1,7 @@
 """What all heads share."""
 
+from typing import Any, cast
+
 from torch import Tensor, nn
 
 from gnnpipe import ops
@@ -13,11 +15,13 @@ class Head(nn.Module):
 
     Attributes:
         reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
+        colour_rounds: The rounds of colour refinement for `Batch.groups`, if it reads them.
         encoder_predicts: Whether the encoder's last layer must give the outputs itself.
         ignores_padding: Whether a blank graph at the end of a batch changes nothing for the others.
     """
 
     reads_common_neighbors = False
+    colour_rounds = 0
     encoder_predicts = False
     ignores_padding = False
 
@@ -27,6 +31,15 @@ class ReluDropout(nn.Dropout):
         return ops.relu_dropout(input, self.p * self.training)
 
 
+class MLP(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        if len(self) == 3:
+            first, between, second = cast(Any, self)
+            if not (between.p and self.training):
+                return ops.linear(input, first.weight, first.bias, second.weight, second.bias)
+        return super().forward(input)
+
+
 def mlp(
     width_in: int, hidden: int, outputs: int, layers: int = 2, dropout: float = 0
 ) -> nn.Sequential:
@@ -34,4 +47,4 @@ def mlp(
     for _ in range(layers - 1):
         modules += [Linear(width_in, hidden), ReluDropout(dropout)]
         width_in = hidden
-    return nn.Sequential(*modules, Linear(width_in, outputs))
+    return MLP(*modules, Linear(width_in, outputs))

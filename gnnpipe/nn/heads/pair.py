@@ -9,12 +9,8 @@ from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Rate
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import Linear
+from gnnpipe.ops import Adjacency
 from gnnpipe.schema import Schema
-
-
-def _ends(sources: Tensor, targets: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    assert batch.anchors is not None
-    return ops.gather(sources, batch.anchors[:, 0]), ops.gather(targets, batch.anchors[:, 1])
 
 
 class Concat(Head):
@@ -28,8 +24,11 @@ class Concat(Head):
         first, second = self.lin.weight.chunk(2, dim=1)
         if not self.directed:
             first = second = (first + second) / 2
-        u, v = _ends(ops.linear(h, first), ops.linear(h, second), batch)
-        return u + v + self.lin.bias
+        assert batch.anchors is not None
+        u, v = batch.anchors.unbind(1)
+        return ops.gather(ops.linear(h, first, self.lin.bias), u) + ops.gather(
+            ops.linear(h, second), v
+        )
 
 
 class Dot(Head):
@@ -78,8 +77,8 @@ class Hadamard(Head):
 
     def product(self, h: Tensor, batch: Batch) -> Tensor:
         sources, targets = [role(h) for role in self.roles] or (h, h)
-        u, v = _ends(sources, targets, batch)
-        return u * v
+        assert batch.anchors is not None
+        return ops.pair_product(sources, targets, batch.anchors)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         out: Tensor = self.mlp(self.product(h, batch))
@@ -106,9 +105,8 @@ class CommonNeighbors(Hadamard):
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         assert batch.members is not None
-        count = batch.members.pattern.ptr.diff().to(h.dtype)[:, None]
-        pooled = ops.aggregate(batch.members, self.shared(h))
-        out: Tensor = self.mlp(
-            torch.addcmul(self.product(h, batch), pooled, count.log1p() / count.clamp(min=1))
-        )
+        count = batch.members.pattern.ptr.diff().to(h.dtype)
+        weight = (count.log1p() / count.clamp(min=1)).index_select(0, batch.members.pattern.row)
+        pooled = ops.aggregate(Adjacency(batch.members.pattern, weight), self.shared(h))
+        out: Tensor = self.mlp(pooled.add_(self.product(h, batch)))
         return out

@@ -65,43 +65,17 @@ class Hierarchical(Head):
         self, width: int, schema: Schema, rounds: Count, hidden: Count, layers: Count, dropout: Rate
     ) -> None:
         super().__init__()
-        self.rounds, self.graph_size = rounds, schema.graph_size
+        self.colour_rounds, self.graph_size = rounds, schema.graph_size
         self.signed = Linear(width, width)
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
-        members, block = batch.members, batch.blocks[-1]
-        assert members is not None
-        assert isinstance(block, Adjacency)
-        colours = refine_colours(block, self.rounds).index_select(0, members.pattern.col)
-        signed = ops.gather(self.signed(h), members.pattern.col)
-        out: Tensor = self.mlp(nested_sum(signed, colours, members) / self.graph_size)
+        assert batch.members is not None and batch.groups is not None  # noqa: PT018
+        total = nested_sum(self.signed(h), batch.groups, batch.members)
+        out: Tensor = self.mlp(total / self.graph_size)
         return out
 
 
-def refine_colours(block: Adjacency, rounds: int) -> Tensor:
-    """Weisfeiler-Leman colours as hashes. Integer sums make them independent of node order."""
-    colours = torch.ones(block.shape[0], dtype=torch.int64, device=block.pattern.ptr.device)
-    for _ in range(rounds):
-        colours = _scramble(colours * 31 + block.sum_by_row(_scramble(colours)[block.pattern.col]))
-    return colours
-
-
-def _scramble(values: Tensor) -> Tensor:
-    values = (values ^ (values >> 29)) * 0x2545F4914F6CDD1D
-    return values ^ (values >> 32)
-
-
-def nested_sum(h: Tensor, colours: Tensor, members: Adjacency) -> Tensor:
-    """ReLU(sum) within each graph's colours, then across them. Rows are `members`' entries."""
-    graph = members.pattern.row
-    order = colours.argsort()
-    order = order[graph[order].argsort(stable=True)]
-    starts = (colours[order].diff(prepend=colours[:1]) != 0) | (
-        graph.diff(prepend=graph[:1] - 1) != 0
-    )
-    # Each group's sum lands on its first row, which fixes the sizes without a look at the values.
-    rows = torch.arange(len(order), device=h.device)
-    first = (rows * starts).cummax(0).values
-    sums = torch.zeros_like(h).index_add_(0, first, h.index_select(0, order))
-    return ops.aggregate(members.incidence, sums.relu())
+def nested_sum(h: Tensor, groups: Tensor, members: Adjacency) -> Tensor:
+    """ReLU(sum) within each group, then across them. A group's sum lands on its first row."""
+    return ops.aggregate(members, torch.zeros_like(h).index_add_(0, groups, h).relu_())

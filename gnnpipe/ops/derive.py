@@ -1,0 +1,94 @@
+"""CPU kernels for what layers derive from a block. `Adjacency` has the portable forms and the rules.
+
+A mini-batch derives them anew in every step, where each takes torch dozens of small operations.
+An empty `weight` stands for ones.
+"""
+
+import numpy as np
+
+from gnnpipe.hints import Array
+from gnnpipe.ops.jit import kernel
+
+
+@kernel
+def group_by(keys: Array, count: int) -> tuple[Array, Array]:
+    """A stable counting sort: `order[ptr[k]:ptr[k + 1]]` are the positions that hold key k."""
+    ptr = np.zeros(count + 2, np.int32)
+    for key in keys:
+        ptr[key + 2] += 1
+    for key in range(count):
+        ptr[key + 2] += ptr[key + 1]
+    order = np.empty(len(keys), np.int32)
+    for position, key in enumerate(keys):
+        order[ptr[key + 1]] = position
+        ptr[key + 1] += 1
+    return ptr[:-1], order
+
+
+@kernel
+def transposed(ptr: Array, col: Array, num_cols: int) -> tuple[Array, Array, Array]:
+    column_ptr, order = group_by(col, num_cols)
+    row_of, row = np.empty(len(col), np.int32), np.empty(len(col), np.int32)
+    for i in range(len(ptr) - 1):
+        for e in range(ptr[i], ptr[i + 1]):
+            row_of[e] = i
+    for e in range(len(col)):
+        row[e] = row_of[order[e]]
+    return column_ptr, row, order
+
+
+@kernel
+def averaging(ptr: Array, weight: Array) -> Array:
+    shares = np.empty(ptr[-1], np.float32)
+    for i in range(len(ptr) - 1):
+        total = np.float32(0 if len(weight) else ptr[i + 1] - ptr[i])
+        for e in range(ptr[i], ptr[i + 1] if len(weight) else 0):
+            total += weight[e]
+        scale = np.float32(1) / max(total, np.float32(1e-30))
+        for e in range(ptr[i], ptr[i + 1]):
+            shares[e] = weight[e] * scale if len(weight) else scale
+    return shares
+
+
+@kernel
+def without_loops(ptr: Array, col: Array, weight: Array) -> tuple[Array, Array]:
+    """The weights with zero on loops, and each row's own loop weight."""
+    others, loops = np.empty(len(col), np.float32), np.empty(len(ptr) - 1, np.float32)
+    for i in range(len(loops)):
+        loop = np.float32(-1)
+        for e in range(ptr[i], ptr[i + 1]):
+            others[e] = weight[e] if len(weight) else 1
+            if col[e] == i:
+                loop, others[e] = max(loop, others[e]), 0
+        loops[i] = abs(loop)
+    return others, loops
+
+
+@kernel
+def normalized(ptr: Array, col: Array, weight: Array, degree: Array) -> tuple[Array, Array]:
+    """The weights and the diagonal. An empty `degree` is taken from the block."""
+    values, diagonal = without_loops(ptr, col, weight)
+    scale = np.empty(max(len(degree), len(diagonal)), np.float32)
+    for i in range(len(scale)):
+        total = degree[i] if len(degree) else diagonal[i]
+        for e in range(0 if len(degree) else ptr[i], 0 if len(degree) else ptr[i + 1]):
+            total += values[e]
+        scale[i] = 1 / np.sqrt(total) if total > 0 else 0
+    for i in range(len(diagonal)):
+        diagonal[i] *= scale[i] * scale[i]
+        for e in range(ptr[i], ptr[i + 1]):
+            values[e] *= scale[i] * scale[col[e]]
+    return values, diagonal
+
+
+@kernel
+def looped(ptr: Array, col: Array, weight: Array) -> tuple[Array, Array, Array]:
+    others, loops = without_loops(ptr, col, weight)
+    new_ptr, new_col = np.zeros(len(ptr), np.int32), np.empty(len(col) + len(loops), np.int32)
+    values = np.empty(len(new_col), np.float32)
+    for i in range(len(loops)):
+        for e in range(ptr[i], ptr[i + 1]):
+            new_col[e + i], values[e + i] = col[e], others[e]
+        new_col[ptr[i + 1] + i], values[ptr[i + 1] + i] = i, loops[i]
+        new_ptr[i + 1] = ptr[i + 1] + i + 1
+    return new_ptr, new_col, values
