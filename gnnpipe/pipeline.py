@@ -4,6 +4,8 @@ load -> split -> hide what the stage may not see -> augment -> batch -> encoder 
 """
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -251,10 +253,16 @@ class Pipeline:
         shared = chain, batcher, self.batch_size(chain), self.trainer.steps
         return {s: Loader(views[s], *shared, s == "train", self.ranks) for s in views}
 
-    def settings_within(self, prepared: Prepared, room: float) -> str:
+    @contextmanager
+    def running(self, prepared: Prepared) -> Iterator[None]:
+        """The runtime's switches, and settings that would fit if memory runs out."""
         graph, chain = prepared.views["train"][-1].inputs, prepared.chain
-        shape = self.stack.hidden, self.stack.layers
-        return settings_within(room, graph, *shape, self.batch_size(chain), bool(chain.sampler))
+        tried = self.stack.hidden, self.stack.layers, self.batch_size(chain), bool(chain.sampler)
+        with (
+            self.runtime.explaining_memory(lambda room: settings_within(room, graph, *tried)),
+            self.runtime.computing(),
+        ):
+            yield
 
 
 def _only(section: Config, owner: Any) -> Config:

@@ -9,3 +9,6 @@ task:
 encoder:
   dropout: 0.2
   plain_last: true
+
+trainer:
+  epochs: 500

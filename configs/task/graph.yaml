@@ -3,15 +3,15 @@ defaults:
   - override /dataset: synthetic_graphs
   - override /split: graph
   - override /encoder: gin
-  - override /head: mean
-  - override /scheduler: cosine
+  - override /head: sum
+  - override /scheduler: warm_cosine
 
 task:
   _target_: gnnpipe.tasks.graph.GraphTask
 
 encoder:
   layers: 3
-  dropout: 0.0
+  dropout: 0.1
   norm: batch
   residual: true
 

@@ -15,19 +15,24 @@ from gnnpipe.hints import Array
 _DENSE_UP_TO = 400
 
 
-def eigenvectors(graph: Graph, count: int) -> Array:
+def eigenvectors(graph: Graph, count: int, regularize: float = 0) -> Array:
     """Per graph, those of the `count` smallest eigenvalues above zero, padded with zeros.
 
     Each component has an eigenvalue of zero, whose vector only says "this component".
-    The entry of largest size is made positive.
+    The entry of largest size is made positive. `regularize` times the mean degree is added to
+    each degree, so that the vectors follow communities and not small dangling parts. No vector is
+    trivial then.
     """
     matrix = incoming(graph.undirected)
-    root = np.sqrt(matrix.sum(axis=1))
+    degree = matrix.sum(axis=1)
+    root = np.sqrt(degree + regularize * degree.mean() * (degree > 0))
     linked = np.flatnonzero(root)
     scale = sp.diags_array(1 / root[linked])
     matrix = sp.csr_array(scale @ matrix[linked][:, linked] @ scale)
     _, component = connected_components(matrix, directed=False)
     trivial = root[linked] / np.sqrt(np.bincount(component, root[linked] ** 2))[component]
+    if regularize:
+        trivial, component = 0 * trivial, 0 * component
 
     out = np.zeros((graph.num_nodes, count), np.float32)
     spans = [

@@ -1,4 +1,4 @@
-"""Which steps a graph calls for, and why. It reads the training graph alone."""
+"""Which steps a graph calls for, and why. It reads the training graph and labels alone."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,14 +6,18 @@ from typing import Any
 from gnnpipe.algorithms import cycles
 from gnnpipe.algorithms.simple import Simple
 from gnnpipe.augment.chain import misfit
+from gnnpipe.augment.evidence import explained_shares
 from gnnpipe.augment.footprint import full_batch_bytes
 from gnnpipe.hints import Positive
 from gnnpipe.splits.split import Fold
 from gnnpipe.tasks.task import Views
+from gnnpipe.tasks.view import View
 
 _SMALL_EDGES = 1_000_000
 _SPARSE_DEGREE, _DENSE_DEGREE = 2.0, 200
 _QUICK_STEPS = 3e8
+_FEW_CLASSES, _FEW_FEATURES = 100, 32
+_WEAK, _BEYOND_CHANCE = 0.1, 30
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,8 @@ class Advisor:
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
             advice.append(wider if single else Advice("virtual_node", reason))
-        if bare and view.level in ("node", "edge") and fold.sees_training:
-            advice.append(Advice("known_labels", "no features: the labels nearby say the most"))
+        if view.level in ("node", "edge") and fold.sees_training:
+            advice += _labels(view, small)
         if single and view.level != "graph":
             sampling = {"batch_size": 1024}
             if gigabytes > self.memory_gb:
@@ -60,6 +64,9 @@ def _features(views: Views, fold: Fold, small: bool) -> list[Advice]:
     one_graph = view.graph.num_graphs == 1
     if view.level == "link" and one_graph and not misfit(views, fold, reads_edges=False):
         return [Advice("node_id", "no features: each node learns an embedding")]
+    if view.level == "edge" and fold.timed and fold.sees_training:
+        # Degrees grow with time, and would tell the model which window it is in.
+        return []
     advice = [Advice("degree", "no features: the number of neighbours")]
     if (
         not one_graph
@@ -69,5 +76,28 @@ def _features(views: Views, fold: Fold, small: bool) -> list[Advice]:
     if small:
         advice.append(Advice("clustering", "no features: how closely knit the neighbours are"))
     if view.level == "node" and one_graph and small and not misfit(views, fold, reads_edges=True):
-        advice.append(Advice("spectral", "no features: the node's place in the graph"))
+        advice.append(
+            Advice("spectral", "no features: the node's place in the graph", {"regularize": 1})
+        )
     return advice
+
+
+def _labels(view: View, small: bool) -> list[Advice]:
+    labels, width = view.examples.labels, view.graph.x.shape[1]
+    few = (labels.max() + 1 if labels.ndim == 1 else labels.shape[1]) <= _FEW_CLASSES
+    if width == 0:
+        settings = {} if few else {"ends": False}
+        return [Advice("known_labels", "no features: the labels nearby say the most", settings)]
+    if not few or view.graph.num_graphs > 1:
+        return []
+    if view.level == "edge":
+        return [Advice("known_labels", "an edge is much like the others at its ends")]
+    if small and width <= _FEW_FEATURES:
+        by_features, by_labels = explained_shares(view)
+        # Features that say something keep the model usable on data that has no labels.
+        if by_features < _WEAK and by_labels > max(by_features, _BEYOND_CHANCE / len(labels)):
+            found = (
+                f"{max(by_features, 0):.0%} of the labels, and the labels nearby {by_labels:.0%}"
+            )
+            return [Advice("known_labels", f"weak features: they explain {found}")]
+    return []

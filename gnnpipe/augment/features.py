@@ -13,7 +13,7 @@ from gnnpipe.augment.base import Augment, over_budget
 from gnnpipe.cache import Cache
 from gnnpipe.console import say
 from gnnpipe.graph import Graph, first_entries, join_columns
-from gnnpipe.hints import Array, Arrays, Count, Positive, Share
+from gnnpipe.hints import Array, Arrays, Count, NonNegative, Positive, Share
 from gnnpipe.lazy import loaded
 
 _SAMPLED_WALKS = 200
@@ -231,9 +231,10 @@ class Spectral(Structural):
     tied_to_nodes = True
 
     dimensions: Count
+    regularize: NonNegative = 0
 
     def compute(self, graph: Graph) -> Arrays:
-        return {"nodes": spectral.eigenvectors(graph, self.dimensions)}
+        return {"nodes": spectral.eigenvectors(graph, self.dimensions, self.regularize)}
 
     def fit(self, graph: Graph) -> Arrays:
         bare = replace(graph, x=np.empty((graph.num_nodes, 0), np.float32))

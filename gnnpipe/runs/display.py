@@ -12,7 +12,7 @@ from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs.result import Result, verdict
+from gnnpipe.runs.result import Result, score_table, verdict
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.view import View
 from gnnpipe.training.loop import Epoch
@@ -103,18 +103,9 @@ def show_fit(title: str, outcome: Result, metric: str) -> None:
 
 
 def show_result(result: Result) -> None:
-    baseline = result.get("baseline")
-    table = Table(
-        "",
-        "val",
-        "test",
-        *([f"baseline: {baseline['name']}"] if baseline else []),
-        box=box.SIMPLE_HEAD,
-    )
-    for name, test in result["test"].items():
-        spread = f" ± {result['test_std'][name]:.4f}" if len(result["fits"]) > 1 else ""
-        cells = [f"{result['val'][name]:.4f}", f"{test:.4f}{spread}"]
-        cells += [f"{baseline['test'][name]:.4f}"] if baseline else []
+    header, rows = score_table(result)
+    table = Table(*header, box=box.SIMPLE_HEAD)
+    for name, *cells in rows:
         table.add_row(name + " *" * (name == result["metric"]), *cells)
     console.print(table)
     total, epoch = result["seconds"]["total"], 1000 * result["seconds"]["epoch"]

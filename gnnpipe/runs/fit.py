@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 
 from gnnpipe.console import say
@@ -40,8 +39,7 @@ def fit(
     with (
         display.progress(title, trainer.epochs, learner.metric, title == "Training") as show,
         recorder if ranks.leads else nullcontext(lambda _: None) as record,
-        pipeline.runtime.explaining_memory(partial(pipeline.settings_within, prepared)),
-        pipeline.runtime.computing(),
+        pipeline.running(prepared),
     ):
 
         def report(epoch: Epoch) -> None:

@@ -37,7 +37,9 @@ def inspect(config: Config) -> None:
 
     advice = pipeline.advise(views, fold)
     settings = [
-        f" augment.{a.step}.{key}={value:g}" for a in advice for key, value in a.settings.items()
+        f" augment.{a.step}.{key}={str(value).lower() if isinstance(value, bool) else format(value, 'g')}"
+        for a in advice
+        for key, value in a.settings.items()
     ]
     say(f"Recommended: 'augment=[{','.join(a.step for a in advice)}]'{''.join(settings)}")
     for item in advice:

@@ -201,6 +201,12 @@ class Predictor:
             else np.nan
         )
         task = self.pipeline.task
+        if not len(known) and any(step.reads_labels for step in self.chain.each_step.values()):
+            say(
+                "This model reads the labels nearby (known_labels), and this data has none, so it "
+                "will do worse than on its test part. Give the labels that are known, or train "
+                "with split=inductive."
+            )
         ids = task.all_examples(dataset)[:1] if ids is None else ids
         labels = dataset.labels
         if labels is None or (labels.dtype.kind == "U") != (blank == ""):

@@ -49,6 +49,21 @@ def _over(
     return {name: float(statistic(found)) if found else np.nan for name, found in defined.items()}
 
 
+def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
+    """The header, and a row for each metric."""
+    baselines = [result["baseline"]] if "baseline" in result else []
+    rows = [
+        [
+            name,
+            f"{result['val'][name]:.4f}",
+            f"{test:.4f}" + f" ± {result['test_std'][name]:.4f}" * (len(result["fits"]) > 1),
+            *(f"{baseline['test'][name]:.4f}" for baseline in baselines),
+        ]
+        for name, test in result["test"].items()
+    ]
+    return ["", "val", "test", *(f"baseline: {b['name']}" for b in baselines)], rows
+
+
 def verdict(result: Result) -> str | None:
     """A sentence, if the model is no better than its baseline."""
     metric, baseline = result["metric"], result.get("baseline")

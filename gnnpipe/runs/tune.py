@@ -23,7 +23,6 @@ from gnnpipe.runs.result import summarize
 from gnnpipe.runs.train import plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress
 from gnnpipe.training.objectives import LOWER_IS_BETTER
-from gnnpipe.training.runtime import reusing_memory
 
 try:
     import optuna
@@ -214,7 +213,7 @@ class _Search:
             if time.monotonic() > deadline or (epoch.epoch % every == 0 and trial.should_prune()):
                 raise optuna.TrialPruned
 
-        with reusing_memory():
+        with pipeline.running(prepared):
             pipeline.trainer.fit(learner, loaders["train"], loaders["val"], progress, check)
         if math.isnan(score := progress.best.val[learner.metric]):
             raise UserError(

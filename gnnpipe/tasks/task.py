@@ -47,7 +47,8 @@ class Task(ABC):
                     known = training[dataset.time[training] < dataset.time[ids].min()]
                 graph = self.visible(dataset, fold, stage, ids)
                 examples = self.examples(dataset, ids), self.examples(dataset, known)
-                view = self.completed(View(self.level, graph, graph, *examples), fold, stage)
+                view = View(self.level, graph, graph, *examples, timed=fold.timed)
+                view = self.completed(view, fold, stage)
                 nodes = fold.seen_nodes(stage)
                 views[stage].append(view if nodes is None else view.among(nodes))
         return views

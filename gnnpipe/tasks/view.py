@@ -57,6 +57,7 @@ class View:
         hide_share: If set, a step supervises this share of the links and hides them from messages.
         negatives: Draws each training step's non-links.
         nodes: The dataset's id of each node, unless the graph has them all.
+        timed: Whether the split is by time.
     """
 
     level: Level
@@ -67,6 +68,7 @@ class View:
     hide_share: float | None = None
     negatives: Negatives | None = None
     nodes: Array | None = None
+    timed: bool = False
 
     def in_dataset(self, nodes: Array) -> Array:
         return nodes if self.nodes is None else self.nodes[nodes]

@@ -110,8 +110,7 @@ def _for_nodes(training: list[View], labels: Labels) -> Candidates:
             start = np.zeros((view.graph.num_nodes, labels.outputs + 1), np.float32)
             known = _targets(view.known.labels, labels)
             start[view.known.anchors[:, 0]] = np.column_stack([known, np.ones(len(known))])
-            timed = view.nodes is not None and view.graph.directed
-            block = Cutter(view.graph if timed else view.graph.undirected).whole().normalized
+            block = Cutter(view.graph if view.timed else view.graph.undirected).whole().normalized
             state = seeds = torch.from_numpy(start)
             for _ in range(_SPREAD_ROUNDS):
                 state = ops.aggregate(block, state).lerp_(seeds, 0.2)

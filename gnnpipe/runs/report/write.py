@@ -17,7 +17,7 @@ from gnnpipe.runs.folder import RunFolder
 from gnnpipe.runs.predict import Predictor
 from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
-from gnnpipe.runs.result import Result, deviation, verdict
+from gnnpipe.runs.result import Result, deviation, score_table, verdict
 from gnnpipe.runs.sweep import Job, comparable, ranking
 from gnnpipe.splits.split import STAGES
 
@@ -47,7 +47,7 @@ def report(arguments: Sequence[str]) -> Path:
 def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     folder = RunFolder.open(options.run_dir)
     result, settings, saved = folder.read_result(), folder.read_config(), folder.read_fit(0)
-    names, metric, baseline = settings["names"], result["metric"], result.get("baseline")
+    names, metric = settings["names"], result["metric"]
     counts = ", ".join(f"{name} {count:,}" for name, count in result["data"].items())
     title = f"{names['task'].capitalize()} prediction on {names['dataset']}"
     page = Page(
@@ -56,17 +56,11 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     )
 
     several = len(result["fits"]) > 1
-    rows = [
-        [name, result["val"][name], f"{test:.4f}" + f" ± {result['test_std'][name]:.4f}" * several]
-        + ([baseline["test"][name]] if baseline else [])
-        for name, test in result["test"].items()
-    ]
-    header = ["", "validation", "test", *([f"baseline: {baseline['name']}"] if baseline else [])]
     note = (
         f"Validation {metric} chose the checkpoint."
         + f" Means of {len(result['fits'])} fits; the charts show the first." * several
     )
-    page.add("Scores", table(header, rows), text(verdict(result), alert=True), text(note))
+    page.add("Scores", table(*score_table(result)), text(verdict(result), alert=True), text(note))
 
     fold = saved.fold
     sizes = [

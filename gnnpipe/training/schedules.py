@@ -1,0 +1,23 @@
+"""Learning-rate schedules that torch lacks."""
+
+import math
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from gnnpipe.hints import Count, Rate
+
+
+def warm_cosine(optimizer: Optimizer, T_max: Count, warmup: Rate) -> LambdaLR:  # noqa: N803
+    """Up in a line for the share `warmup` of `T_max` epochs, then down along a cosine.
+
+    Unlike torch's one-cycle schedule, it suits any optimiser and learns in a run of one epoch.
+    """
+    rising = int(warmup * T_max)
+
+    def factor(epoch: int) -> float:
+        if epoch < rising:
+            return (epoch + 1) / (rising + 1)
+        return (1 + math.cos(math.pi * (epoch - rising) / (T_max - rising))) / 2
+
+    return LambdaLR(optimizer, factor)
