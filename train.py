@@ -2,7 +2,7 @@
 
 import sys
 
-from gnnpipe.cli import main
+from gnnpipe.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(program("train"))

@@ -1,5 +1,5 @@
 import sys
 
-from gnnpipe.cli import main
+from gnnpipe.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -3,6 +3,7 @@
 Heavy imports wait inside the commands, so that help and mistakes in the options come at once.
 """
 
+import gc
 import os
 import sys
 import textwrap
@@ -65,8 +66,17 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+def program(*first: str) -> int:
+    """`main` for a process of its own. Looking for garbage among torch's modules takes a second."""
+    gc.set_threshold(200_000)
+    try:
+        return main([*first, *sys.argv[1:]])
+    finally:
+        gc.freeze()
+
+
+def main(arguments: Sequence[str]) -> int:
+    command, *rest = arguments or ["--help"]
     try:
         if {"-h", "--help"} & {command, *rest}:
             print(_help([word for word in rest if "=" in word]))

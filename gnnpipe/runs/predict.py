@@ -160,9 +160,9 @@ class Predictor:
         if self.level != "link":
             raise UserError(f"top_k= is for task=link; this run has task={self.level}.")
         view = self._whole(dataset)
-        pairs, rank, scores = top_links(
-            self.model.head, self.node_embeddings(view), view.graph, count
-        )
+        h = self.node_embeddings(view)
+        with self.pipeline.runtime.computing():
+            pairs, rank, scores = top_links(self.model.head, h, view.graph, count)
         values = output.predictions(scores[:, None], self.schema.labels, ())
         return pd.concat(
             [output.id_columns(dataset, pairs, "link"), pd.DataFrame({"rank": rank} | values)],

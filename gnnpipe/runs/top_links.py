@@ -1,5 +1,7 @@
 """Each node's most likely new links, a bounded number of candidates at a time."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,7 +21,7 @@ from gnnpipe.sampling.common_neighbors import common_neighbors
 
 # Up to this many pairs, the head scores them all.
 EXACT_PAIRS = 50_000_000
-_SHORTLIST, _CELLS, _PAIRS = 200, 1 << 23, 1 << 17
+_SHORTLIST, _CELLS, _PAIRS = 200, 1 << 22, 1 << 17
 
 
 @torch.no_grad()
@@ -31,55 +33,80 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
             f"Each node's candidates are the {max(count, _SHORTLIST)} with the nearest embeddings, "
             "and as many with the most paths to it."
         )
-    graph = replace(graph, weight=None)
-    linked, near = incoming(graph).T.tocsr(), incoming(graph.undirected).astype(np.float32)
-    height = max(1, _CELLS // int(graph.sizes.max()))
-    runs = []
-    for low, high in pairwise(graph.node_ptr):
-        sources = np.arange(low, high)
-        if graph.node_type is not None:
-            sources = sources[graph.node_type[sources] == 0]
-        runs += [(sources[at : at + height], low, high) for at in range(0, len(sources), height)]
-    found = []
+    candidates, found = _Candidates(replace(graph, weight=None)), []
+    runs = list(_runs(graph))
     for chunk in in_chunks("Ranking links", len(runs)):
-        for sources, low, high in runs[chunk]:
-            barred = linked[sources][:, low:high].toarray() != 0
-            barred[np.arange(len(sources)), sources - low] = True
-            if graph.node_type is not None:
-                barred |= graph.node_type[sources, None] == graph.node_type[low:high]
-            scores = (
-                (h[sources] @ h[low:high].T)
-                .cpu()
-                .masked_fill_(torch.from_numpy(barred), -torch.inf)
-            )
-            if not isinstance(head, Dot):
-                wanted = ~barred
-                if not exact:
-                    paths = near[sources] @ near
-                    paths = (paths if graph.node_type is None else paths @ near)[
-                        :, low:high
-                    ].toarray()
-                    wanted &= _best(scores, count) | _best(torch.from_numpy(paths * wanted), count)
-                row, column = np.nonzero(wanted)
-                scores.fill_(-torch.inf)[row, column] = _score(
-                    head, h, graph, np.stack([sources[row], low + column], axis=1)
-                )
-            best, targets = (t.numpy() for t in scores.topk(min(count, high - low), dim=1))
+        for sources, among in runs[chunk]:
+            scores = candidates.allowed(h[sources] @ h[among].T, sources, among)
+            if isinstance(head, Dot):
+                best, targets = _top(scores, count)
+            else:
+                listed = candidates.listed(scores, sources, among, None if exact else count)
+                row, place = np.nonzero(listed >= 0)
+                pairs = np.stack([sources[row], among.start + listed[row, place]], axis=1)
+                scores = torch.full(listed.shape, -torch.inf)
+                scores[row, place] = _score(head, h, graph, pairs)
+                best, places = _top(scores, count)
+                targets = np.take_along_axis(listed, places, axis=1)
             row, rank = np.nonzero(best > -np.inf)
-            found.append(
-                (
-                    np.stack([sources[row], low + targets[row, rank]], axis=1),
-                    rank + 1,
-                    best[row, rank],
-                )
-            )
+            pairs = np.stack([sources[row], among.start + targets[row, rank]], axis=1)
+            found.append((pairs, rank + 1, best[row, rank]))
     pairs, ranks, values = (np.concatenate(part) for part in zip(*found, strict=True))
     return pairs, ranks, values
 
 
-def _best(scores: Tensor, count: int) -> Array:
-    top = scores.topk(min(max(count, _SHORTLIST), scores.shape[1]), dim=1, sorted=False).indices
-    return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, top, True).numpy()
+def _runs(graph: Graph) -> Iterator[tuple[Array, slice]]:
+    """Some sources at a time, and the nodes of their graph."""
+    height = max(1, _CELLS // int(graph.sizes.max()))
+    for low, high in pairwise(graph.node_ptr):
+        sources = np.arange(low, high)
+        if graph.node_type is not None:
+            sources = sources[graph.node_type[sources] == 0]
+        for at in range(0, len(sources), height):
+            yield sources[at : at + height], slice(low, high)
+
+
+class _Candidates:
+    def __init__(self, graph: Graph) -> None:
+        self.side, self.linked = graph.node_type, incoming(graph).T.tocsr()
+        self.near = incoming(graph.undirected).astype(np.float32)
+
+    def allowed(self, scores: Tensor, sources: Array, among: slice) -> Tensor:
+        """With minus infinity for known edges, loops and pairs on one side."""
+        row, target = self.linked[sources].tocoo().coords
+        scores[row, target - among.start] = -torch.inf
+        scores[np.arange(len(sources)), sources - among.start] = -torch.inf
+        if self.side is not None:
+            scores.masked_fill_(
+                torch.from_numpy(self.side[among] == 0).to(scores.device), -torch.inf
+            )
+        return scores
+
+    def listed(self, scores: Tensor, sources: Array, among: slice, count: int | None) -> Array:
+        """Each source's targets for the head to score, or -1. Without a `count`, all allowed ones."""
+        if count is None:
+            return np.where((scores > -torch.inf).cpu(), np.arange(scores.shape[1]), -1)
+        paths = self.near[sources] @ self.near
+        paths = (paths if self.side is None else paths @ self.near).toarray()[:, among]
+        both = scores, self.allowed(torch.from_numpy(paths), sources, among)
+        tops = (_top(ranking, max(count, _SHORTLIST)) for ranking in both)
+        listed = np.sort(np.hstack([np.where(best > -np.inf, at, -1) for best, at in tops]))
+        return np.where(np.diff(listed, prepend=-1) > 0, listed, -1)
+
+
+def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
+    """`topk` of each row. It searches only the groups of columns with the highest peaks."""
+    rows, width = scores.shape
+    size = math.isqrt(width // count)
+    if size < 4:
+        best, places = scores.topk(min(count, width))
+        return best.cpu().numpy(), places.cpu().numpy()
+    groups, steps = width // size, torch.arange(width, device=scores.device)
+    peaks = scores[:, : groups * size].unflatten(1, (size, groups)).amax(1)
+    chosen = peaks.topk(count, sorted=False).indices[:, :, None] + groups * steps[:size]
+    columns = torch.cat([chosen.flatten(1), steps[groups * size :].expand(rows, -1)], dim=1)
+    best, places = scores.gather(1, columns).topk(count)
+    return best.cpu().numpy(), columns.gather(1, places).cpu().numpy()
 
 
 def _score(head: Head, h: Tensor, graph: Graph, pairs: Array) -> Tensor:
