@@ -89,6 +89,8 @@ class Cache:
         return np.asarray(self.mapped(key, write))
 
     def arrays(self, key: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
+        if not self.limit:
+            return compute()
         entry = self.folder / "arrays" / f"{digest(__version__, *key)}.safetensors"
         with suppress(OSError, SafetensorError):
             found: Arrays = load_file(entry)

@@ -77,3 +77,13 @@ def stored_values(x: Any) -> Array:
 
 def as_dense(x: Any) -> Array:
     return x.toarray() if sp.issparse(x) else x
+
+
+def compressed(x: Array) -> sp.csr_array:
+    """SciPy's own conversion takes several times as long."""
+    cells = np.flatnonzero(x != 0)
+    ptr = cells.searchsorted(np.arange(len(x) + 1) * x.shape[1])
+    index = np.int32 if len(cells) < 2**31 else np.int64
+    return sp.csr_array(
+        (x.take(cells), (cells % max(1, x.shape[1])).astype(index), ptr.astype(index)), x.shape
+    )

@@ -113,7 +113,7 @@ class Pipeline:
         """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name."""
         if source is not None or kinds is not None:
             return self._read(source, kinds)
-        key = self.config["dataset"], self.task.level, self.setting.column, self.options.data_dir
+        key = self.config["dataset"], self._request(None), self.options.data_dir
         return self.memo.get("dataset", key, self._read)
 
     @reusing_memory()
@@ -134,8 +134,7 @@ class Pipeline:
                 raise UserError(
                     "This run's data was given in Python. Give it again, or name a dataset."
                 )
-            request = Request(level, None if kinds else self.setting.column, kinds, self.cache)
-            read = bind(section, "dataset", store=store, level=level, request=request)
+            read = bind(section, "dataset", store=store, level=level, request=self._request(kinds))
             target = locate(section, "dataset")
             if inspect.isclass(target) and issubclass(target, PyGDataset):
                 with store.open(target, **getattr(read, "keywords", {})) as pyg_dataset:
@@ -143,6 +142,11 @@ class Pipeline:
             source = read(**(source or {}))
         source = source.load() if isinstance(source, Source) else source
         return source if isinstance(source, Dataset) else from_pyg(source, level)
+
+    def _request(self, kinds: Any) -> Request:
+        column = None if kinds else self.setting.column
+        scaffolds = not kinds and "scaffold" in (self.setting.by, column)
+        return Request(self.task.level, column, kinds, self.cache, scaffolds)
 
     def split(self, dataset: Dataset) -> list[Fold]:
         key = dataset, self.task, self.setting

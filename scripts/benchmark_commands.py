@@ -90,11 +90,13 @@ def job(side: str, name: str) -> Callable[[], object]:
     if name in READERS:
         from gnnpipe.pipeline import Pipeline
 
-        return lambda: Pipeline(config.compose(READERS[name].split())).load()
+        settings = config.compose(READERS[name].split())
+        return lambda: Pipeline(settings).load()
 
     def command() -> None:
         shutil.rmtree("out", ignore_errors=True)
-        if cli.main(COMMANDS[name].split()):
+        sys.argv[1:] = COMMANDS[name].split()
+        if cli.program():
             sys.exit(f"{name} failed")
 
     return command

@@ -1,7 +1,5 @@
-"""Whole-process measurements: python scripts/benchmark_scale.py sweep | tables | huge"""
+"""Whole-process measurements: python scripts/benchmark_scale.py sweep | tables | huge | memory"""
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,18 +9,22 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 CONVS, LAYERS, WIDTHS = ("gcn", "sage", "gat"), (2, 3), (32, 64)
 
 
 def timed(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak GB of a new Python process."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=sys.stderr) as process:
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+    """Seconds and peak GB of a new Python process, without files that it maps."""
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=sys.stderr) as process:
+        while process.poll() is None:
+            used = process.memory_info()
+            peak = max(peak, used.rss - used.shared)
+            time.sleep(0.01)
     if process.returncode:
         sys.exit(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024e-9
+    return time.perf_counter() - start, peak / 1e9
 
 
 def sweep(folder: Path) -> None:
@@ -109,25 +111,58 @@ def load_with_gnnpipe(folder: Path) -> None:
     (folder / "seconds").write_text(f"{time.perf_counter() - start:.2f}")
 
 
+def write_graph(path: Path, nodes: int, edges: int, features: int) -> None:
+    rng = np.random.default_rng(0)
+    ends = rng.integers(nodes, size=(edges, 2), dtype=np.int32)
+    x = rng.standard_normal((nodes, features), np.float32)
+    np.savez(path, edges=ends, node_features=x, node_labels=x[:, :10].argmax(axis=1))
+
+
+def train_on(path: Path, settings: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as own:
+        places = f"dataset.path={path}", f"run_dir={own}/run", f"cache_dir={own}"
+        return timed("-m", "gnnpipe", "train", "dataset=file", *places, *settings.split())
+
+
 def huge(folder: Path) -> None:
     """2 million nodes, 50 million undirected edges and 100 features, with the default chain."""
-    rng, nodes = np.random.default_rng(0), 2_000_000
-    edges = rng.integers(nodes, size=(50_000_000, 2), dtype=np.int32)
-    x = rng.standard_normal((nodes, 100), np.float32)
-    np.savez(
-        folder / "graph.npz", edges=edges, node_features=x, node_labels=x[:, :10].argmax(axis=1)
-    )
-    del edges, x
-    settings = ["dataset=file", "encoder=sage", "trainer.epochs=1", "trainer.steps=200"]
-    seconds, peak = timed(
-        "-m",
-        "gnnpipe",
-        "train",
-        *settings,
-        f"dataset.path={folder}/graph.npz",
-        f"run_dir={folder}/run",
-    )
+    write_graph(path := folder / "graph.npz", 2_000_000, 50_000_000, 100)
+    seconds, peak = train_on(path, "encoder=sage trainer.epochs=1 trainer.steps=200")
     print(f"2M nodes, 50M edges: {seconds:.0f} s, {peak:.2f} GB")
+
+
+def memory(folder: Path) -> None:
+    """The memory model of docs/scaling.md beside measurements, with a GCN of three layers."""
+    from gnnpipe.augment import footprint
+    from gnnpipe.graph import Graph
+
+    sampled = "augment=[neighbor_sampling] trainer.batch_size=1024 trainer.steps=20 map_gb=0.01"
+    print("| Nodes | Edges | Features | Width | Training | Model | Measured |\n" + "|---" * 7 + "|")
+    for nodes, edges, features, hidden, how in (
+        (200_000, 2_000_000, 128, 64, "full batch"),
+        (400_000, 4_000_000, 128, 256, "full batch"),
+        (1_000_000, 10_000_000, 512, 64, "sampled, mapped"),
+        (4_000_000, 40_000_000, 128, 128, "sampled, mapped"),
+    ):
+        write_graph(path := folder / "graph.npz", nodes, edges, features)
+        settings = f"encoder.layers=3 encoder.hidden={hidden} trainer.epochs=1 baseline=false "
+        _, peak = train_on(path, settings + ("augment=[]" if how == "full batch" else sampled))
+        blank = (np.broadcast_to(0, shape) for shape in ((edges, 2), (nodes, features)))
+        graph = Graph(np.array([0, nodes]), next(blank), False, next(blank))
+        step = footprint.step_bytes(graph, hidden, 3, 1024, [15, 10])
+        need = max(step, footprint.evaluation_bytes(graph, hidden))
+        need = footprint.full_batch_bytes(graph, hidden, 3) if how == "full batch" else need
+        model = (footprint.base_bytes(graph) + need) / 1e9
+        cells = (
+            f"{nodes:,}",
+            f"{edges:,}",
+            features,
+            hidden,
+            how,
+            f"{model:.1f} GB",
+            f"{peak:.1f} GB",
+        )
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

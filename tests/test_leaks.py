@@ -83,7 +83,8 @@ def full_chain(task, setting, sampler, timed=False):
     ]
     small = ["augment.subgraph_sampling.nodes=150"] if "subgraph_sampling" in steps else []
     return (
-        f"augment=[{','.join(steps)}]",
+        f"augment=[profile,{','.join(steps)}]",
+        "augment.profile._target_=torch_geometric.transforms.LocalDegreeProfile",
         "augment.cycles.max_length=4",
         "augment.cycles.edges=true",
         *small,
@@ -155,12 +156,13 @@ def test_a_planted_leak_of_features_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize(("task", "setting"), TASKS_AND_SETTINGS)
-@pytest.mark.parametrize("every_step", [False, True])
-def test_random_labels_score_at_chance(task, setting, every_step):
+@pytest.mark.parametrize("sampler", [None, *SAMPLERS])
+def test_random_labels_score_at_chance(task, setting, sampler):
     dataset = random_dataset(task, setting, scale=20 if task == "graph" else 8, degree=2)
-    chain = full_chain(task, setting, SAMPLERS[0]) if every_step else ()
+    chain = full_chain(task, setting, sampler) if sampler else ()
     result = gnnpipe.train(
         *("split.ratios=[0.4,0.1,0.5]", "trainer.epochs=15", "encoder.hidden=16", *chain),
+        "trainer.steps=3",
         task=task,
         split=setting,
         dataset=dataset,
@@ -185,7 +187,7 @@ def test_known_labels_hide_the_supervised_ones_and_their_repeats(task, directed)
         labels = np.where(flipped, 1 - step.view.known.labels, step.view.known.labels)
         view = replace(step.view, known=replace(step.view.known, labels=labels))
         bare = replace(step, view=view, examples=replace(step.examples, x=None), columns=())
-        amended = KnownLabels(0.3).amend(bare, prepared.chain.state["known_labels"])
+        amended = KnownLabels(0.3, ends=True).amend(bare, prepared.chain.state["known_labels"])
         return amended.features(None).tobytes(), np.asarray(amended.examples.x).tolist()
 
     supervised = pair_set(step.examples.anchors, directed)

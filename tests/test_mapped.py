@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import gnnpipe
-from gnnpipe import graph, lazy
+from gnnpipe import lazy, neighbors
 from gnnpipe.sampling import batcher
 from tests.support import ROOT, pipeline, random_graph
 
@@ -58,7 +58,7 @@ def test_mapped_data_gives_the_same_run(settings, width, filled, monkeypatch):
 
 @pytest.mark.parametrize("directed", [False, True])
 def test_neighbours_sorted_in_windows(directed, monkeypatch):
-    monkeypatch.setattr(graph, "WINDOW_ENTRIES", 7)
+    monkeypatch.setattr(neighbors, "WINDOW_ENTRIES", 7)
     made = random_graph([1, 40, 9], directed=directed, simple=False)
     listed = [(v, u, e) for e, (u, v) in enumerate(made.edges.tolist())]
     listed += [] if directed else [(u, v, e) for v, u, e in listed if u != v]

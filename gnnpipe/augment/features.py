@@ -12,9 +12,10 @@ from gnnpipe.algorithms.simple import Simple
 from gnnpipe.augment.base import Augment, over_budget
 from gnnpipe.cache import Cache
 from gnnpipe.console import say
-from gnnpipe.graph import Graph, first_entries, join_columns
+from gnnpipe.graph import Graph, join_columns
 from gnnpipe.hints import Array, Arrays, Count, NonNegative, Positive, Share
 from gnnpipe.lazy import loaded
+from gnnpipe.neighbors import first_entries
 
 _SAMPLED_WALKS = 200
 

@@ -7,6 +7,11 @@ from gnnpipe.graph import Graph
 _FANOUTS = ((15, 10), (10, 5), (5, 3), (2,))
 
 
+def base_bytes(graph: Graph) -> int:
+    """The libraries, and each node's label, part and offsets."""
+    return 400_000_000 + 100 * graph.num_nodes
+
+
 def full_batch_bytes(graph: Graph, hidden: int, layers: int) -> int:
     return 4 * (graph.x.size + graph.num_nodes * hidden * (2 * layers + 2) + 8 * graph.num_entries)
 
@@ -43,10 +48,6 @@ def settings_within(
     narrower = hidden
     while narrower > 1 and evaluation_bytes(graph, narrower) > room:
         narrower //= 2
-    return (
-        f"'augment=[neighbor_sampling]' 'augment.neighbor_sampling.fanouts={list(fanouts)}' ".replace(
-            ", ", ","
-        )
-        + f"trainer.batch_size={size}"
-        + f" encoder.hidden={narrower}" * (narrower < hidden)
-    )
+    sampling = f"'augment.neighbor_sampling.fanouts=[{','.join(map(str, fanouts))}]'"
+    width = f" encoder.hidden={narrower}" * (narrower < hidden)
+    return f"'augment=[auto,neighbor_sampling]' {sampling} trainer.batch_size={size}{width}"

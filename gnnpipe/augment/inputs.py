@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from gnnpipe.augment.base import Augment
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Arrays
-from gnnpipe.lazy import Loaded, Matrix, count_nonzero, map_rows, pieces
+from gnnpipe.lazy import Loaded, Matrix, compressed, count_nonzero, map_rows, pieces
 
 _SPARSE_WIDTH, _SPARSE_DENSITY = 128, 0.1
 _LARGEST_PLAIN = 10
@@ -30,20 +30,10 @@ class Layout(Augment):
         def laid_out(x: Any) -> Loaded:
             if sp.issparse(x) == state["sparse"][0]:
                 return x
-            return x.toarray() if sp.issparse(x) else _compressed(x)
+            return x.toarray() if sp.issparse(x) else compressed(x)
 
         x = map_rows(laid_out, graph.x)
         return graph if x is graph.x else graph.with_x(x)
-
-
-def _compressed(x: Array) -> sp.csr_array:
-    """SciPy's own conversion takes several times as long."""
-    cells = np.flatnonzero(x != 0)
-    ptr = cells.searchsorted(np.arange(len(x) + 1) * x.shape[1])
-    index = np.int32 if len(cells) < 2**31 else np.int64
-    return sp.csr_array(
-        (x.take(cells), (cells % x.shape[1]).astype(index), ptr.astype(index)), x.shape
-    )
 
 
 class Rescale(Augment):

@@ -9,8 +9,9 @@ import scipy.sparse as sp
 
 from gnnpipe.data.label_copies import gives_away
 from gnnpipe.errors import UserError
+from gnnpipe.graph import join_columns
 from gnnpipe.hints import Array
-from gnnpipe.lazy import LazyRows, Loaded, Matrix, map_rows, pieces
+from gnnpipe.lazy import LazyRows, Loaded, Matrix, loaded, map_rows, pieces
 from gnnpipe.schema import Column
 
 
@@ -64,9 +65,8 @@ def _encoded(x: Loaded, columns: tuple[Column, ...], fitted: tuple[Column, ...])
                 (np.ones(len(pairs), "f"), pairs.reshape(-1, 2).T), (given.width, column.width)
             )
             parts.append(block @ choice)
-    if isinstance(x, np.ndarray):
-        return np.hstack(parts, dtype=np.float32)
-    return sp.hstack([sp.csr_array(part) for part in parts], format="csr", dtype=np.float32)
+    joined = join_columns(*parts)
+    return sp.csr_array(joined) if sp.issparse(x) else loaded(joined)
 
 
 def refuse_label_copies(x: Matrix | None, columns: tuple[Column, ...], labels: Array) -> None:

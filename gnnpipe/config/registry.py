@@ -1,5 +1,6 @@
 """The YAML files: the only list of what exists."""
 
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,11 @@ def groups() -> dict[str, list[str]]:
 
 def option(group: str, name: str) -> Config:
     """One YAML file as it stands."""
+    return deepcopy(_parsed(group, name))
+
+
+@cache
+def _parsed(group: str, name: str) -> Config:
     return yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_bytes()) or {}
 
 

@@ -30,12 +30,14 @@ class Request:
         split_column: The column that `split.column` names, which is then no feature.
         kinds: When predicting: the feature columns of training, for "nodes" and "edges".
         cache: Where arrays go that are too large for memory.
+        scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
     """
 
     level: Level
     split_column: str | None = None
     kinds: dict[str, dict[str, ColumnKind]] | None = None
     cache: Cache | None = None
+    scaffolds: bool = False
 
 
 class Source:

@@ -1,5 +1,6 @@
 """Molecules from SMILES, through RDKit."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,8 +32,8 @@ _BOND = {
 }
 
 
-def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
-    """The valid molecules, with a `scaffold` column, and which of `smiles` they are."""
+def from_smiles(smiles: Sequence[str], with_scaffolds: bool = True) -> tuple[Dataset, Array]:
+    """The valid molecules, perhaps with a `scaffold` column, and which of `smiles` they are."""
     try:
         from rdkit import Chem, rdBase
         from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
@@ -40,10 +41,9 @@ def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
         raise UserError("Molecules need RDKit. Install it with: pip install rdkit") from error
 
     valid, sizes, scaffolds, canonical = [], [], [], []
-    atoms: list[Any] = []
-    bonds: list[Any] = []
     of_atom = [getattr(Chem.Atom, name) for name in _ATOM]
     of_bond = [getattr(Chem.Bond, name) for name in ("GetBeginAtomIdx", "GetEndAtomIdx", *_BOND)]
+    atoms, bonds = [array("q") for _ in of_atom], [array("q") for _ in of_bond]
     with rdBase.BlockLogs():
         for index, text in enumerate(smiles):
             molecule = Chem.MolFromSmiles(text.strip())
@@ -52,26 +52,25 @@ def from_smiles(smiles: Sequence[str]) -> tuple[Dataset, Array]:
             valid.append(index)
             sizes.append((molecule.GetNumAtoms(), molecule.GetNumBonds()))
             canonical.append(Chem.MolToSmiles(molecule))
-            scaffolds.append(MurckoScaffoldSmiles(mol=molecule))
+            scaffolds += [MurckoScaffoldSmiles(mol=molecule)] if with_scaffolds else []
             # RDKit's own iterators are written in Python, and slow.
-            atoms += (
-                [get(a) for get in of_atom]
-                for a in map(molecule.GetAtomWithIdx, range(sizes[-1][0]))
-            )
-            bonds += (
-                [get(b) for get in of_bond]
-                for b in map(molecule.GetBondWithIdx, range(sizes[-1][1]))
-            )
+            for getters, values, by_index, count in (
+                (of_atom, atoms, molecule.GetAtomWithIdx, sizes[-1][0]),
+                (of_bond, bonds, molecule.GetBondWithIdx, sizes[-1][1]),
+            ):
+                parts = list(map(by_index, range(count)))
+                for get, column in zip(getters, values, strict=True):
+                    column.extend(map(get, parts))
     if not valid:
         raise UserError("None of the rows holds a valid SMILES. Is it the right column?")
 
     atom_counts, bond_counts = np.array(sizes).T
-    node_ptr, bond_table = offsets(atom_counts), np.array(bonds, np.int64).reshape(-1, len(of_bond))
+    node_ptr, bond_table = offsets(atom_counts), np.array(bonds).T
     edges = bond_table[:, :2] + node_ptr[:-1].repeat(bond_counts)[:, None]
-    x, edge_x = _one_hot(np.array(atoms, np.int64), _ATOM), _one_hot(bond_table[:, 2:], _BOND)
+    x, edge_x = _one_hot(np.array(atoms).T, _ATOM), _one_hot(bond_table[:, 2:], _BOND)
     graph = make_graph(node_ptr, edges, directed=False, x=x, edge_x=edge_x)
-    columns, ties = {"scaffold": np.array(scaffolds, object)}, np.array(canonical, object)
-    return Dataset(graph, columns=columns, ties=ties), np.array(valid)
+    columns = {"scaffold": np.array(scaffolds, object)} if with_scaffolds else {}
+    return Dataset(graph, columns=columns, ties=np.array(canonical, object)), np.array(valid)
 
 
 def _one_hot(table: Array, properties: dict[str, Any]) -> Array:

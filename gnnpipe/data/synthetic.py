@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
 from gnnpipe.graph import Level, offsets
@@ -15,7 +15,11 @@ _CSL_NODES, _CSL_SKIPS, _CSL_COPIES = 41, (2, 3, 4, 5, 6, 9, 11, 12, 13, 16), 15
 
 
 def synthetic(
-    nodes: Annotated[int, Ge(40)], features: Count, labels: Labelling, seed: Seed, level: Level
+    nodes: Annotated[int, Ge(40), Le(100_000_000)],
+    features: Count,
+    labels: Labelling,
+    seed: Seed,
+    level: Level,
 ) -> Dataset:
     """Nodes have a hidden place on a circle and link to nodes nearby.
 
@@ -42,7 +46,9 @@ def synthetic(
     return with_labels(dataset, _labels(amount, labels, 4), level)
 
 
-def synthetic_graphs(graphs: Count, labels: Labelling, seed: Seed, level: Level) -> Dataset:
+def synthetic_graphs(
+    graphs: Annotated[int, Ge(1), Le(10_000_000)], labels: Labelling, seed: Seed, level: Level
+) -> Dataset:
     """Small graphs with nodes of two colours. Labels follow from how many edges join like colours.
 
     Colours are equally common in every graph, so only the edges tell the graphs apart.

@@ -96,7 +96,9 @@ def write(table: pd.DataFrame, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     is_csv = path.suffix.lower() == ".csv"
     if is_csv:
-        texts = {name: table[name].map(defused) for name in table if table[name].dtype.kind == "O"}
+        texts = {
+            name: _defused_column(table[name]) for name in table if table[name].dtype.kind == "O"
+        }
         table = table.assign(**texts).rename(columns=defused)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, duckdb.connect() as database:
         draft, relation = os.fspath(Path(scratch, "draft")), database.from_df(table)
@@ -105,3 +107,9 @@ def write(table: pd.DataFrame, path: Path) -> None:
         except duckdb.IOException as error:
             raise UserError(f"Cannot write {path}: {error}") from error
         Path(draft).replace(path)
+
+
+def _defused_column(column: pd.Series) -> pd.Series:
+    """Each distinct text is looked at once."""
+    codes, texts = pd.factorize(column)
+    return pd.Series(np.array([*map(defused, texts), None], object)[codes], column.index, object)

@@ -16,7 +16,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.hints import Array
 from gnnpipe.nn.heads.base import Head
 from gnnpipe.nn.heads.pair import Dot
-from gnnpipe.ops import Adjacency
+from gnnpipe.ops import Adjacency, linear
 from gnnpipe.sampling.common_neighbors import common_neighbors
 
 # Up to this many pairs, the head scores them all.
@@ -37,7 +37,7 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
     runs = list(_runs(graph))
     for chunk in in_chunks("Ranking links", len(runs)):
         for sources, among in runs[chunk]:
-            scores = candidates.allowed(h[sources] @ h[among].T, sources, among)
+            scores = candidates.allowed(linear(h[among], h[sources]).T, sources, among)
             if isinstance(head, Dot):
                 best, targets = _top(scores, count)
             else:
@@ -57,7 +57,7 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
 
 def _runs(graph: Graph) -> Iterator[tuple[Array, slice]]:
     """Some sources at a time, and the nodes of their graph."""
-    height = max(1, _CELLS // int(graph.sizes.max()))
+    height = max(16, _CELLS // int(graph.sizes.max()) // 16 * 16)
     for low, high in pairwise(graph.node_ptr):
         sources = np.arange(low, high)
         if graph.node_type is not None:
@@ -102,7 +102,9 @@ def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
         best, places = scores.topk(min(count, width))
         return best.cpu().numpy(), places.cpu().numpy()
     groups, steps = width // size, torch.arange(width, device=scores.device)
-    peaks = scores[:, : groups * size].unflatten(1, (size, groups)).amax(1)
+    # Reduced in the order in which the scores lie in memory.
+    grid = scores[:, : groups * size].unflatten(1, (size, groups))
+    peaks = grid.amax(1) if scores.stride(1) == 1 else grid.permute(1, 2, 0).amax(0).T
     chosen = peaks.topk(count, sorted=False).indices[:, :, None] + groups * steps[:size]
     columns = torch.cat([chosen.flatten(1), steps[groups * size :].expand(rows, -1)], dim=1)
     best, places = scores.gather(1, columns).topk(count)

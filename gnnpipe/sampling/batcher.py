@@ -1,22 +1,19 @@
 """From the plan of a step to the tensors that it computes on."""
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
-from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gnnpipe.algorithms.colours import first_of_colour
 from gnnpipe.batch import Batch, Needs, OnDemand, Tiles, send
 from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.hints import Array
-from gnnpipe.lazy import Loaded, loaded
 from gnnpipe.ops import Adjacency, Features
 from gnnpipe.sampling.blocks import ALL, Cutter, Thinning
 from gnnpipe.sampling.common_neighbors import common_neighbors
+from gnnpipe.sampling.features import FeatureStore
 from gnnpipe.tasks.view import Step
 
 _NEARLY_ALL = 0.75
@@ -34,14 +31,12 @@ class Batcher:
 
     def __init__(self, graph: Graph, needs: Needs, device: torch.device, tiled: bool) -> None:
         self.graph, self.needs, self.device = graph, needs, device
-        self.cutter = Cutter(graph)
+        self.cutter, self.features = Cutter(graph), FeatureStore(graph.x, device)
         width = max(1, graph.x.size // graph.num_nodes)
         # A tile reads a row for each entry at most, and no more rows than there are.
         narrow = graph.x.size <= _TILE_CELLS
         self.tile = TILE_ENTRIES if narrow else max(1, min(TILE_ENTRIES, _TILE_CELLS // width))
         self.tiled = tiled and needs.local and graph.num_entries + graph.num_nodes > self.tile
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
-        self.fits_device = 4 * graph.x.size <= free / 2
 
     def __call__(self, step: Step) -> Batch:
         view, examples = step.view, step.examples
@@ -74,28 +69,14 @@ class Batcher:
                 members = Adjacency.from_arrays(ptr, read[1], count)
         x: Features | OnDemand
         if nodes is not None and isinstance(blocks[0], Tiles):
-            x = OnDemand(lambda positions: self._features(step, nodes[positions]))
+            x = OnDemand(lambda positions: self.features(step, nodes[positions]))
         else:
-            x = self._features(step, nodes)
+            x = self.features(step, nodes)
         example_x = None if examples.x is None else torch.from_numpy(examples.x)
         target = torch.from_numpy(examples.labels)
         return Batch(
             x, blocks, target, anchors, members, sizes, example_x, groups, None, step.repeats
         ).to(self.device)
-
-    def _features(self, step: Step, nodes: Array | None) -> Features:
-        if nodes is None and not step.columns:
-            return self._all_features
-        if not self._gathers_on_device:
-            return send(_tensor(step.features(nodes)), self.device)  # type: ignore[type-var]
-        x = cast(Tensor, self._all_features)
-        if nodes is not None:
-            x = x.index_select(0, send(torch.from_numpy(nodes), self.device))
-        if not step.columns:
-            return x
-        ids = np.arange(len(x)) if nodes is None else nodes
-        added = np.hstack([columns(ids) for columns in step.columns], dtype=np.float32)
-        return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
 
     def _ids(self, step: Step, nodes: Array) -> Array:
         return self.graph.ids_from(step.view.graph, nodes)
@@ -182,16 +163,6 @@ class Batcher:
     def _whole(self) -> Adjacency:
         return send(self.cutter.whole(), self.device)
 
-    @cached_property
-    def _all_features(self) -> Features:
-        x = _tensor(loaded(self.graph.x))
-        return x.to(self.device) if isinstance(x, Tensor) else send(x, self.device)
-
-    @cached_property
-    def _gathers_on_device(self) -> bool:
-        """Sparse rows are picked on the host, which has to know how many values they hold."""
-        return isinstance(self.graph.x, np.ndarray) and self.fits_device
-
 
 class Batchers:
     """One `Batcher` per graph of a fit, so that stages that see the same graph share its tensors."""
@@ -202,13 +173,7 @@ class Batchers:
         self._make = partial(Batcher, needs=needs, device=device, tiled=tiled)
         self._kept = {graph: self._make(graph) for graph in graphs}
         self.device = device
-        self.fit_device = all(batcher.fits_device for batcher in self._kept.values())
+        self.fit_device = all(batcher.features.fit_device for batcher in self._kept.values())
 
     def __call__(self, step: Step) -> Batch:
         return (self._kept.get(step.view.inputs) or self._make(step.view.inputs))(step)
-
-
-def _tensor(x: Loaded) -> Features:
-    if isinstance(x, np.ndarray):
-        return torch.from_numpy(x)
-    return Adjacency.from_arrays(x.indptr, x.indices, x.shape[1], x.data)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gnnpipe.graph import Graph, first_entry, offsets
+from gnnpipe.graph import Graph, offsets
 from gnnpipe.hints import Array
+from gnnpipe.neighbors import first_entry
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.graph import Graph, distinct, first_entry, rows
+from gnnpipe.graph import Graph, distinct, rows
 from gnnpipe.hints import Array
+from gnnpipe.neighbors import first_entry
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, draw_seed

@@ -186,7 +186,7 @@ def _for_graphs(training: list[View], labels: Labels) -> Candidates:
         edges = np.bincount(graph.graph_of[graph.edges[:, 0]], minlength=len(sizes))[:, None]
         means = sp.diags_array(1 / sizes[:, 0]) @ sums
         shape = np.hstack([np.log(sizes), np.log1p(edges), edges / sizes])
-        return join_columns(join_columns(sums, means), shape)[view.examples.anchors[:, 0]]
+        return join_columns(sums, means, shape)[view.examples.anchors[:, 0]]
 
     return _linear("pooled_features", pooled, training, labels)
 

@@ -327,7 +327,11 @@ def test_molecules(capsys):
         "SMILES,a,b\nc1ccccc1O ,1,\nnot one,0,0\nCCO,,1\nOCC,0,1\n[Fe+6],1,1\n"
     )
     dataset = pipeline(
-        "task=graph", "dataset=molecules", "dataset.path=m.csv", "dataset.label=[a,b]"
+        "task=graph",
+        "dataset=molecules",
+        "dataset.path=m.csv",
+        "dataset.label=[a,b]",
+        "split.by=scaffold",
     ).load()
     assert "1 invalid SMILES, in data rows 2" in capsys.readouterr().out
     assert dataset.names.graphs.tolist() == ["CCO", "OCC", "[Fe+6]", "c1ccccc1O"]

@@ -260,3 +260,33 @@ def test_own_parts_plug_in_and_need_trust_to_predict():
         64,
     )
     assert len(trusted.predict()) == 2000
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize(("width", "count"), [(5, 9), (1003, 3), (4000, 200)])
+def test_searching_groups_finds_what_topk_does(width, count, by_column):
+    scores = torch.randn(width, 7).T if by_column else torch.randn(7, width)
+    scores[0, -1] = 9
+    best, columns = top_links._top(scores, count)
+    expected = scores.topk(min(count, width))
+    assert (best.tolist(), columns.tolist()) == (
+        expected.values.tolist(),
+        expected.indices.tolist(),
+    )
+
+
+def test_keys_that_a_run_does_not_name_have_their_defaults():
+    run = gnnpipe.train(experiment="smoke", run_dir="run")
+    expected, path = gnnpipe.load("run").predict(), Path("run/config.yaml")
+    newer = "precision", "deterministic", "gpu_kernels", "cuda_graphs", "map_gb"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if not line.strip().startswith(newer)))
+    assert gnnpipe.load("run").predict().equals(expected)
+    assert gnnpipe.train(experiment="smoke", run_dir="run", resume=True).result == run.result
+
+
+def test_a_model_that_reads_labels_says_when_there_are_none(capsys):
+    dataset = random_dataset("node")
+    run = gnnpipe.train("augment=[known_labels]", experiment="smoke", dataset=dataset)
+    gnnpipe.load(run.run_dir).predict(dataset=replace(dataset, labels=None))
+    assert "this data has none" in capsys.readouterr().out

@@ -14,6 +14,9 @@ import scipy.sparse as sp
 
 Record = dict[str, str]
 
+# Each becomes a dict, and a header of one line can claim any number.
+_MOST_RECORDS = 50_000_000
+
 
 class Records(NamedTuple):
     """Nodes have an `id`, and edges a `source` and a `target`."""
@@ -105,9 +108,14 @@ def gml(path: Path) -> Records:
 
 def matrix_market(path: Path) -> Records:
     """Nodes count from 1, as in the file."""
-    height, width, _, _, kind, symmetry = scipy.io.mminfo(path)
+    height, width, entries, _, kind, symmetry = scipy.io.mminfo(path)
     if height != width:
         raise ValueError(f"the matrix is {height} x {width}, not square")
+    if max(height, entries) > _MOST_RECORDS:
+        raise ValueError(
+            f"it has {height:,} rows and {entries:,} entries, and the limit is {_MOST_RECORDS:,} of "
+            "each. Save a larger graph as .npz"
+        )
     matrix = sp.coo_array(scipy.io.mmread(path, spmatrix=False))
     matrix = matrix if symmetry == "general" else sp.triu(matrix)
     name = "weight" if (matrix.data >= 0).all() else "value"

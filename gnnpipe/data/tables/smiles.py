@@ -39,7 +39,7 @@ class Molecules(TableOptions):
         # Sorted, so that the order of the rows has no effect.
         ties = [] if labels is None else list(np.atleast_2d(labels.T))
         order = np.lexsort([*ties, np.unique(smiles, return_inverse=True)[1]])
-        dataset, valid = from_smiles(smiles[order].tolist())
+        dataset, valid = from_smiles(smiles[order].tolist(), self.request.scaffolds)
         names = [table.names[c] for c in label_columns]
         say(f"Columns: smiles: {table.names[column]}; label: {', '.join(names)}")
         if len(invalid := np.sort(np.delete(order, valid)) + 1):

@@ -1,7 +1,6 @@
 """`dataset=table`: tables of edges, nodes and graphs."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -187,4 +186,4 @@ def _joined(blocks: list[Matrix]) -> Matrix:
     """Beside a dense matrix on disk, categories become dense too, and not the matrix sparse."""
     if isinstance(blocks[-1], LazyRows):
         return map_rows(lambda *parts: np.hstack(list(map(as_dense, parts)), dtype="f"), *blocks)
-    return reduce(join_columns, blocks)
+    return join_columns(*blocks)

@@ -1,0 +1,50 @@
+"""Where a graph's features stay, and how a batch gets its rows."""
+
+import math
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpipe.batch import send
+from gnnpipe.hints import Array
+from gnnpipe.lazy import Loaded, Matrix, loaded
+from gnnpipe.ops import Adjacency, Features
+from gnnpipe.tasks.view import Step
+
+
+class FeatureStore:
+    """Dense features that fit go to the device once. Rows of others are picked on the host."""
+
+    def __init__(self, x: Matrix, device: torch.device) -> None:
+        self.x, self.device = x, device
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
+        self.fit_device = 4 * x.size <= free / 2
+
+    def __call__(self, step: Step, nodes: Array | None) -> Features:
+        """The rows of `nodes`, or all, with the step's own columns."""
+        if nodes is None and not step.columns:
+            return self._all
+        if not (isinstance(self.x, np.ndarray) and self.fit_device):
+            return send(_tensor(step.features(nodes)), self.device)  # type: ignore[type-var]
+        x = cast(Tensor, self._all)
+        if nodes is not None:
+            x = x.index_select(0, send(torch.from_numpy(nodes), self.device))
+        if not step.columns:
+            return x
+        ids = np.arange(len(x)) if nodes is None else nodes
+        added = np.hstack([columns(ids) for columns in step.columns], dtype=np.float32)
+        return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
+
+    @cached_property
+    def _all(self) -> Features:
+        x = _tensor(loaded(self.x))
+        return x.to(self.device) if isinstance(x, Tensor) else send(x, self.device)
+
+
+def _tensor(x: Loaded) -> Features:
+    if isinstance(x, np.ndarray):
+        return torch.from_numpy(x)
+    return Adjacency.from_arrays(x.indptr, x.indices, x.shape[1], x.data)
