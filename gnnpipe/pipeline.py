@@ -3,16 +3,15 @@
 load -> split -> hide what the stage may not see -> augment -> batch -> encoder -> head -> loss
 """
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.optim import SGD, Adam, AdamW
-from torch_geometric.data import Dataset as PyGDataset
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
@@ -20,13 +19,12 @@ from gnnpipe.augment.footprint import settings_within
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.batch import Needs
 from gnnpipe.cache import Cache
-from gnnpipe.config import IN_MEMORY, Config, bind, locate, option
-from gnnpipe.data.dataset import Dataset, Request, Source
-from gnnpipe.data.pyg import from_pyg
+from gnnpipe.config import Config, bind, locate, option
+from gnnpipe.data.dataset import Dataset, Request
+from gnnpipe.data.reading import read_dataset
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.hints import Count, NonNegative, Seed
-from gnnpipe.lazy import loaded
 from gnnpipe.memo import Memo
 from gnnpipe.nn.encoder import Stack
 from gnnpipe.nn.model import Model
@@ -110,43 +108,18 @@ class Pipeline:
         self.typed_chain = self.chain({k: v for k, v in config["augment"].items() if k != "auto"})
 
     def load(self, source: Any = None, kinds: Any = None) -> Dataset:
-        """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name."""
-        if source is not None or kinds is not None:
-            return self._read(source, kinds)
-        key = self.config["dataset"], self._request(None), self.options.data_dir
-        return self.memo.get("dataset", key, self._read)
+        """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name.
 
-    @reusing_memory()
-    def _read(self, source: Any = None, kinds: Any = None) -> Dataset:
-        dataset = self._from_source(source, kinds)
-        x = (
-            dataset.graph.x
-            if self.cache.maps(4 * dataset.graph.x.size)
-            else loaded(dataset.graph.x)
-        )
-        return replace(dataset, graph=replace(dataset.graph, x=x, cache=self.cache))
-
-    def _from_source(self, source: Any, kinds: Any) -> Dataset:
-        level, store = self.task.level, Store(self.options.data_dir)
-        if source is None or isinstance(source, dict):
-            section = self.config["dataset"]
-            if IN_MEMORY in (section | dict.fromkeys(source or ())).values():
-                raise UserError(
-                    "This run's data was given in Python. Give it again, or name a dataset."
-                )
-            read = bind(section, "dataset", store=store, level=level, request=self._request(kinds))
-            target = locate(section, "dataset")
-            if inspect.isclass(target) and issubclass(target, PyGDataset):
-                with store.open(target, **getattr(read, "keywords", {})) as pyg_dataset:
-                    return from_pyg(pyg_dataset, level)
-            source = read(**(source or {}))
-        source = source.load() if isinstance(source, Source) else source
-        return source if isinstance(source, Dataset) else from_pyg(source, level)
-
-    def _request(self, kinds: Any) -> Request:
+        `kinds` are the feature columns of training, when predicting.
+        """
         column = None if kinds else self.setting.column
         scaffolds = not kinds and "scaffold" in (self.setting.by, column)
-        return Request(self.task.level, column, kinds, self.cache, scaffolds)
+        request = Request(self.task.level, column, kinds, self.cache, scaffolds)
+        section, store = self.config["dataset"], Store(self.options.data_dir)
+        read = partial(read_dataset, section, source, request, store)
+        with reusing_memory():
+            is_named = source is None and kinds is None
+            return self.memo.get("dataset", (section, request, store), read) if is_named else read()
 
     def split(self, dataset: Dataset) -> list[Fold]:
         key = dataset, self.task, self.setting
@@ -167,10 +140,11 @@ class Pipeline:
             views, fold, self.stack.hidden, self.stack.layers
         )
 
-    def prepare(self, dataset: Dataset, fold: Fold) -> Prepared:
+    def prepare(self, dataset: Dataset, fold: Fold, chosen: Config | None = None) -> Prepared:
+        """`chosen` is the explicit chain of a fit that has begun."""
         views, objective, schema = self.hide(dataset, fold)
         advice = self.advise(views, fold) if "auto" in self.config["augment"] else []
-        augment = self._with_advice(advice)
+        augment = self._with_advice(advice) if chosen is None else chosen
 
         def augmented() -> Prepared:
             chain = self.chain(augment)

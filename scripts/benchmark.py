@@ -14,8 +14,9 @@ from workloads import TARGETS, WIDE, WORKLOADS, Workload
 
 
 def peers_of(job: Workload, pythons: list[str]) -> list[tuple[str, str]]:
-    """Sampling in PyG needs a compiled extension, which only the last Python has."""
-    return [(python, way) for python in pythons[-1 if job.is_sampled else 0 :] for way in job.tuned]
+    """PyG's walks need a compiled extension, which only the last Python has."""
+    able = pythons[-1:] if job.augment == "subgraph_sampling" else pythons
+    return [(python, way) for python in able for way in job.tuned]
 
 
 def targets(names: list[str], pythons: list[str], path: Path) -> None:
@@ -28,7 +29,10 @@ def targets(names: list[str], pythons: list[str], path: Path) -> None:
     for name in names:
         save_data(job := WORKLOADS[name], path)
         ours, peers = run(sys.executable, "gnnpipe"), peers_of(job, pythons)
-        stock, tuned = run(peers[0][0], "stock"), fastest(run(*peer) for peer in peers)
+        stock, tuned = (
+            run(pythons[-1 if job.is_sampled else 0], "stock"),
+            fastest(run(*peer) for peer in peers),
+        )
         ratio = fastest([stock, tuned])["seconds"] / ours["seconds"]
         cells = name, job.title, shown(stock), shown(tuned), shown(ours), f"{ratio:.1f}x"
         print(f"| {' | '.join(cells)} |", flush=True)

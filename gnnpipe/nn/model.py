@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
 
 from torch import Tensor, nn
 
@@ -32,20 +31,11 @@ class Model(nn.Module):
         self.own = (
             mlp(schema.example_features, stack.hidden, outputs) if schema.example_features else None
         )
-        self._parts = list(self.modules())[1:]
         self.needs = replace(
             self.encoder.needs,
             common_neighbors=self.head.reads_common_neighbors,
             colour_rounds=self.head.colour_rounds,
         )
-
-    def train(self, mode: bool = True) -> Self:
-        """Twice an epoch, torch's own walk through the modules would be a tenth of a small one."""
-        if any(type(part).train is not nn.Module.train for part in self._parts):
-            return super().train(mode)
-        for part in (self, *self._parts):
-            vars(part)["training"] = mode
-        return self
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         result = self.head(self.encoder(batch.x, batch.blocks), batch)

@@ -47,7 +47,9 @@ def maximum(pattern: Pattern, x: Tensor) -> Tensor:
         winner = winners(pattern, x.detach())
     else:
         # Only its choices: embedding_bag's own gradient of a maximum is not deterministic on a GPU.
-        bags = torch.embedding_bag(x.detach(), pattern.col, pattern.ptr[:-1], mode=_MAX_MODE)
+        bags = torch.embedding_bag(
+            x.detach().contiguous(), pattern.col, pattern.ptr[:-1], mode=_MAX_MODE
+        )
         winner = bags[3].long().clamp_(min=0)
     return x.gather(0, winner).masked_fill((pattern.ptr.diff() == 0)[:, None], 0)
 

@@ -46,6 +46,7 @@ def fit(
             show(epoch)
             record(epoch)
 
+        ranks.lead(folder.save_schema, index, prepared)
         loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
         trainer.fit(learner, loaders.pop("train"), loaders["val"], progress, report)
         scores: Result = {

@@ -161,12 +161,21 @@ class RunFolder:
     def checkpoint(self, index: int) -> Path:
         return self.fit_folder(index) / "checkpoint.safetensors"
 
+    def save_schema(self, index: int, prepared: Prepared) -> None:
+        fold, path = prepared.fold, self.fit_folder(index) / "schema.json"
+        described = {"by": fold.by, "attach": fold.attach, "augment": prepared.augment}
+        files.write(path, files.to_json(described | asdict(prepared.schema), 2))
+
+    def read_chain(self, index: int) -> Config | None:
+        """The steps with which a fit began, whatever `auto` would choose today."""
+        path = self.fit_folder(index) / "schema.json"
+        with readable(path):
+            return json.loads(path.read_bytes())["augment"] if path.exists() else None
+
     def save_fit(
         self, index: int, prepared: Prepared, model: nn.Module, outcome: dict[str, Any]
     ) -> None:
         folder, fold = self.fit_folder(index), prepared.fold
-        described = {"by": fold.by, "attach": fold.attach, "augment": prepared.augment}
-        files.write(folder / "schema.json", files.to_json(described | asdict(prepared.schema), 2))
         _save_arrays(folder / "split.safetensors", _fold_arrays(fold))
         _save_arrays(folder / "augment.safetensors", prepared.chain.state)
         weights = {

@@ -67,8 +67,12 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         folds = pipeline.split(dataset)
         plan = plan_fits(folds, options.runs, options.fold)
 
+        def prepare(index: int) -> Prepared:
+            chosen = ranks.lead(_begun_chain, pipeline, index) if options.resume else None
+            return pipeline.prepare(dataset, folds[plan[index][1]], chosen)
+
         # Whatever can be refused is refused before the folder exists.
-        prepared = pipeline.prepare(dataset, folds[plan[0][1]])
+        prepared = prepare(0)
         if ranks.size > 1:
             _check_ranks(pipeline, dataset, prepared)
         first = pipeline.learner(prepared, options.seed)
@@ -86,7 +90,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
             for index, (repeat, fold) in enumerate(plan):
                 title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
                 if (outcome := ranks.lead(folder.read_outcome, index)) is None:
-                    prepared, seed = pipeline.prepare(dataset, folds[fold]), options.seed + repeat
+                    prepared, seed = prepare(index), options.seed + repeat
                     learner = pipeline.learner(prepared, seed) if index else first
                     outcome = {"seed": seed, "fold": fold}
                     outcome |= fit(pipeline, prepared, learner, seed, folder, index, title)
@@ -106,6 +110,21 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         result = ranks.lead(folder.read_result)
         display.show_result(result)
     return Run(folder.path, result, first.model)
+
+
+def _begun_chain(pipeline: Pipeline, index: int) -> Config | None:
+    """Unless the settings have changed, which is refused later, with the difference."""
+    folder = RunFolder(pipeline.options.run_dir or Path())
+    chain = folder.read_chain(index)
+    if chain is None or learning_settings(folder.read_config()) != learning_settings(
+        pipeline.config
+    ):
+        return None
+    if not pipeline.options.trust:
+        # What the config names as well has the user's consent, or has been checked.
+        typed = pipeline.config["augment"]
+        check_trust({name: step for name, step in chain.items() if step != typed.get(name)})
+    return chain
 
 
 def _check_ranks(pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:

@@ -46,6 +46,9 @@ def read(path: Path) -> Saved | None:
 def restore(checkpoint: Saved, learner: Learner, progress: Progress) -> None:
     """On any device, whichever wrote it."""
     notes, tensors = checkpoint
+    shapes = [tensors[name].shape for name in sorted(tensors) if name.startswith("now/")]
+    if sorted(shapes) != sorted(tensor.shape for tensor in progress.weights):
+        raise ValueError("a checkpoint is that of another model. Delete it to start that fit again")
     progress.rng.bit_generator.state = notes["rng"]
     # A scheduler is a function of the epochs so far, so replaying them restores any of them.
     for epoch in notes["history"]:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -49,6 +50,18 @@ class Learner:
             self._backward = Replayed(self._backward, self.graphs, self.model.head.ignores_padding)
             self._outputs = Replayed(self._outputs, self.graphs, pads=False)
 
+    def set_training(self, training: bool) -> None:
+        """Twice an epoch, torch's own walk through the modules would be a tenth of a small one."""
+        if not self._plain_modules:
+            self.model.train(training)
+        for module in self._plain_modules:
+            vars(module)["training"] = training
+
+    @cached_property
+    def _plain_modules(self) -> list[nn.Module]:
+        modules = list(self.model.modules())
+        return modules if all(type(module).train is nn.Module.train for module in modules) else []
+
     def step(self, batch: Batch | None, clip: float | None) -> Tensor:
         """Gives this rank's part of the loss, and never waits for the device."""
         assert self.flat.grad is not None
@@ -81,7 +94,7 @@ class Learner:
 
     @torch.no_grad()
     def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
-        self.model.eval()
+        self.set_training(False)
         self.ranks.copy_from_leader(self.model.buffers())
         own = [(self._outputs(b), b.target) for b in data.batches(_NO_CHANCE) if b is not None]
         own = [(out.cpu(), target.cpu()) for out, target in own]

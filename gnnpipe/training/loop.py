@@ -80,7 +80,7 @@ class Trainer:
                 # Each rank has dropout of its own, which a checkpoint then need not hold.
                 entropy = np.random.SeedSequence([progress.seed, epoch, learner.ranks.rank])
                 torch.manual_seed(entropy.generate_state(1)[0])
-            learner.model.train()
+            learner.set_training(True)
             losses = [learner.step(batch, self.clip) for batch in train.batches(progress.rng)]
             loss = learner.ranks.add_up(torch.stack(losses).mean()).item() if losses else 0.0
             trained = time.perf_counter()

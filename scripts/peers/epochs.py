@@ -77,7 +77,7 @@ def _sampled(job: Workload, data: Data, way: str, device: str, model: Nodes, ste
     if job.augment == "subgraph_sampling":
         steps = -(-data.num_nodes // 6000)
         batches = loader.GraphSAINTRandomWalkSampler(data, 2000, 2, steps, log=False)
-    elif device == "cpu" or typing.WITH_PYG_LIB:
+    elif typing.WITH_PYG_LIB:
         batches = loader.NeighborLoader(
             data, job.fanouts, input_nodes=data.train_mask, batch_size=job.batch_size, shuffle=True
         )

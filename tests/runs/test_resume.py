@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import gnnpipe
+from gnnpipe.augment.advice import Advisor
 from gnnpipe.runs import files, fit
 from gnnpipe.training.learner import Learner
 from tests.support import ROOT, random_dataset
@@ -134,3 +135,17 @@ def test_changes_are_refused_with_the_difference():
 def test_one_writer_at_a_time():
     with files.locked(Path("run")), pytest.raises(gnnpipe.UserError, match="Another process"):
         gnnpipe.train(experiment="smoke", run_dir="run")
+
+
+def test_a_fit_keeps_its_chain_when_the_advice_changes(monkeypatch):
+    settings = {"task": "edge", "experiment": "smoke", "run_dir": "run", "resume": True}
+    first = gnnpipe.train(**settings)
+    monkeypatch.setattr(Advisor, "advise", lambda *_: [])
+    assert gnnpipe.train(**settings).result == first.result
+
+    schema = Path("run/fits/0/schema.json")
+    schema.write_text(
+        schema.read_text().replace("gnnpipe.augment.known_labels.KnownLabels", "os.abort")
+    )
+    with pytest.raises(gnnpipe.UserError, match="trust=true"):
+        gnnpipe.train(**settings)
