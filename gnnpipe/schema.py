@@ -56,7 +56,7 @@ class Schema:
     """Widths are those after augmentation.
 
     Attributes:
-        example_features: Columns of the scored edges themselves, which go to the head.
+        example_features: Columns of the scored edges or graphs themselves, which skip the encoder.
         graph_size: The mean number of nodes in a training graph.
     """
 

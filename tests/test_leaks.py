@@ -17,7 +17,7 @@ from tests.support import TASKS_AND_SETTINGS, pair_set, pipeline, prepare, rando
 
 STEPS = config.groups()["augment"]
 SAMPLERS = ["neighbor_sampling", "subgraph_sampling"]
-EACH_STEP = ["known_labels", "drop_edge"]
+EACH_STEP = ["known_labels", "summary", "drop_edge"]
 TABLES = ["node_id", "spectral"]
 
 

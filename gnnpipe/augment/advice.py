@@ -16,6 +16,7 @@ from gnnpipe.tasks.view import View
 _SMALL_EDGES = 1_000_000
 _SPARSE_DEGREE, _DENSE_DEGREE = 2.0, 200
 _QUICK_STEPS = 3e8
+_LARGE_GRAPH = 100
 _FEW_CLASSES, _FEW_FEATURES = 100, 32
 _WEAK, _BEYOND_CHANCE = 0.1, 30
 
@@ -47,6 +48,9 @@ class Advisor:
             advice.append(wider if single else Advice("virtual_node", reason))
         if view.level in ("node", "edge") and fold.sees_training:
             advice += _labels(view, small)
+        if view.level == "graph" and (size := graph.num_nodes / graph.num_graphs) >= _LARGE_GRAPH:
+            reason = f"large graphs: with {size:,.0f} nodes each, an encoder alone soon overfits"
+            advice.append(Advice("summary", reason))
         if single and view.level != "graph":
             sampling = {"batch_size": 1024}
             if gigabytes > self.memory_gb:

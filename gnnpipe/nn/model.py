@@ -27,7 +27,7 @@ class Model(nn.Module):
             stack = replace(stack, out=outputs, plain_last=True, jk=None)
         self.encoder = Encoder(conv, stack, schema)
         self.head = head(self.encoder.width, schema)
-        # What a scored edge says about itself is added to what its ends say.
+        # What an example says about itself is added to what its nodes say.
         self.own = (
             mlp(schema.example_features, stack.hidden, outputs) if schema.example_features else None
         )

@@ -21,7 +21,7 @@ class Examples:
     Attributes:
         ids: Their rows in the dataset; -1 for a made-up pair.
         anchors: [examples, 1] nodes or graphs, or [examples, 2] pairs.
-        x: The examples' own features, for edges that have some.
+        x: The examples' own features, if they have some.
     """
 
     ids: Array

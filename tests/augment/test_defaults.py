@@ -10,7 +10,7 @@ from gnnpipe.algorithms.spectral import eigenvectors
 from gnnpipe.augment.known_labels import KnownLabels
 from gnnpipe.data.dataset import Dataset, make_graph, with_labels
 from gnnpipe.tasks.view import Examples, Step, View
-from tests.support import from_networkx, prepare, random_dataset
+from tests.support import from_networkx, prepare, random_dataset, random_graph, to_networkx
 
 EDGES = np.array([[0, 1], [0, 2], [3, 1], [1, 0], [3, 2]])
 
@@ -77,3 +77,17 @@ def test_regularised_eigenvectors(size):
     expected = np.linalg.eigh(matrix / np.outer(root, root))[1][:, :-4:-1]
     found = eigenvectors(from_networkx(graph), 3, regularize=1)
     np.testing.assert_allclose(np.abs(expected.T @ found), np.eye(3), atol=0.05)
+
+
+def test_large_graphs_get_a_summary():
+    sizes = np.array([100, 150, 250] * 7)
+    dataset = with_labels(Dataset(random_graph(sizes)), sizes > 120, "graph")
+    line, prepared = prepare(dataset, "task=graph")
+    assert list(prepared.augment) == ["summary"]
+    loaders = line.loaders(prepared.views, prepared.chain, line.model(prepared.schema).needs)
+    examples, state = next(loaders["test"].steps(None)).examples, prepared.chain.state["summary"]
+    for index, row in zip(examples.ids, examples.x * state["spread"] + state["mean"], strict=True):
+        one = to_networkx(dataset.graph, index)
+        nodes, edges = len(one), one.number_of_edges()
+        shape = [np.log(nodes), np.log1p(edges), edges / nodes]
+        np.testing.assert_allclose(row, [*shape, *dataset.graph.x[list(one)].mean(0)], atol=1e-5)

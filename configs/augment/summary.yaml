@@ -1,0 +1,3 @@
+summary:
+  _target_: gnnpipe.augment.summary.Summary
+  fits: [graph]
