@@ -159,9 +159,8 @@ class GINE(Layer, pyg.GINEConv):
         )
 
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
-        assert block.edge_x is not None
-        mapped = ops.linear(block.edge_x, self.lin.weight, self.lin.bias)
-        total, (first, _, second) = ops.rectified_sum(block, x, mapped), self.nn
+        total = ops.rectified_sum(block, x, self.lin.weight, self.lin.bias)
+        first, _, second = self.nn
         if self.eps.requires_grad:
             total = torch.addcmul(total, block.targets(x), self.eps)
         return ops.linear(total, first.weight, first.bias, second.weight, second.bias)

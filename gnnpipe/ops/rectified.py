@@ -1,4 +1,4 @@
-"""GINE's sum of rectified messages, without a tensor of the messages."""
+"""GINE's sum of rectified messages. The CPU kernel holds no tensor of them."""
 
 from typing import Any
 
@@ -10,49 +10,64 @@ from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency
 from gnnpipe.ops.aggregate import aggregate
 from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel
+from gnnpipe.ops.linear import linear
 from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
-from gnnpipe.ops.team import in_parallel
+from gnnpipe.ops.team import in_parallel, most_pieces
 
 
-def rectified_sum(adjacency: Adjacency, x: Tensor, shift: Tensor) -> Tensor:
-    """x_i + the weighted sum of relu(x_j + shift[entry]) over the entries (i, j)."""
+def rectified_sum(adjacency: Adjacency, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x_i + the weighted sum of relu(x_j + W e + b) over the entries (i, j) with features e."""
+    assert adjacency.edge_x is not None
     if has_kernel(x):
-        return _RectifiedSum.run(adjacency, x, shift)
-    messages = (x.index_select(0, adjacency.pattern.col) + shift).relu_()
-    return aggregate(adjacency.incidence, messages) + adjacency.targets(x)
+        return _RectifiedSum.run(adjacency, x, weight, bias)
+    messages = x.index_select(0, adjacency.pattern.col) + linear(adjacency.edge_x, weight, bias)
+    return aggregate(adjacency.incidence, messages.relu_()) + adjacency.targets(x)
 
 
 class _RectifiedSum(Operation):
     @staticmethod
-    def forward(ctx: Any, adjacency: Adjacency, x: Tensor, shift: Tensor) -> Tensor:
-        ctx.adjacency, (ptr, col, _) = adjacency, adjacency.pattern.by_row
-        ctx.save_for_backward(x, shift)
-        inputs = adjacency.weight_array, as_array(x), as_array(shift)
+    def forward(ctx: Any, adjacency: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.pattern, (ptr, col, _) = adjacency.pattern, adjacency.pattern.by_row
+        # A row for each edge feature, and the bias last.
+        table = np.vstack([as_array(weight).T, as_array(bias)])
+        ctx.fixed = adjacency.weight_array, as_array(adjacency.edge_x), np.ascontiguousarray(table)
+        ctx.save_for_backward(x)
         out = empty_array(len(ptr) - 1, x.shape[1])
-        in_parallel(_sum_rectified, ptr, x.shape[1], ptr, col, *inputs, out)
+        in_parallel(_sum_rectified, ptr, table.size, ptr, col, *ctx.fixed, as_array(x), out)
         return torch.from_numpy(out)
 
     @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
-        (x, shift), columns = map(as_array, ctx.saved_tensors), ctx.adjacency.pattern.by_column
-        inputs = ctx.adjacency.weight_array, x, shift, as_array(grad)
-        for_x, for_shift = empty_array(*x.shape), empty_array(*shift.shape)
-        in_parallel(_pass_rectified, columns[0], x.shape[1], *columns, *inputs, for_x, for_shift)
-        return None, torch.from_numpy(for_x), torch.from_numpy(for_shift)
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, columns, table = as_array(*ctx.saved_tensors), ctx.pattern.by_column, ctx.fixed[-1]
+        for_x, parts = empty_array(*x.shape), np.zeros((most_pieces(), *table.shape), np.float32)
+        given = *columns, *ctx.fixed, x, as_array(grad)
+        in_parallel(_pass_rectified, columns[0], table.size, *given, for_x, parts)
+        for_table = np.add.reduce(parts)
+        return None, *map(torch.from_numpy, (for_x, for_table[:-1].T, for_table[-1]))
 
 
 @kernel
 def _sum_rectified(
-    start: int, stop: int, ptr: Array, col: Array, weight: Array, x: Array, shift: Array, out: Array
+    start: int,
+    stop: int,
+    ptr: Array,
+    col: Array,
+    weight: Array,
+    edge_x: Array,
+    table: Array,
+    x: Array,
+    out: Array,
 ) -> None:
-    width = x.shape[1]
+    width, features = x.shape[1], edge_x.shape[1]
     for i in range(start, stop):
         for c in range(0, width, LANES):
             count = width - c
-            running = load(x, i * width + c, count)
+            running, bias = load(x, i * width + c, count), load(table, features * width + c, count)
             for e in range(ptr[i], ptr[i + 1]):
-                z = load(x, col[e] * width + c, count) + load(shift, e * width + c, count)
+                z = load(x, col[e] * width + c, count) + bias
+                for d in range(features):
+                    z = z + splat(edge_x[np.uint64(e), d]) * load(table, d * width + c, count)
                 times = splat(weight[e] if len(weight) else np.float32(1))
                 running = running + times * if_active(z, z, splat(0))
             store(out, i * width + c, count, running)
@@ -60,29 +75,44 @@ def _sum_rectified(
 
 @kernel
 def _pass_rectified(
+    piece: int,
     start: int,
     stop: int,
     ptr: Array,
     row: Array,
     order: Array,
     weight: Array,
+    edge_x: Array,
+    table: Array,
     x: Array,
-    shift: Array,
     grad: Array,
     for_x: Array,
-    for_shift: Array,
+    parts: Array,
 ) -> None:
-    width = x.shape[1]
-    for j in range(start, stop):
-        for c in range(0, width, LANES):
-            count = width - c
-            own = load(x, j * width + c, count)
-            running = load(grad, j * width + c, count * (j < len(grad)))
+    width, features = x.shape[1], edge_x.shape[1]
+    # Whole vectors, private until the end: a masked store would stall the load that follows it.
+    own_part = np.zeros((len(table), LANES), np.float32)
+    for c in range(0, width, LANES):
+        count = width - c
+        bias, for_bias = load(table, features * width + c, count), splat(0)
+        for j in range(start, stop):
+            own, running = load(x, j * width + c, count) + bias, splat(0)
             for position in range(ptr[j], ptr[j + 1]):
-                e = order[position]
+                e, z = np.uint64(order[position]), own
+                for d in range(features):
+                    z = z + splat(edge_x[e, d]) * load(table, d * width + c, count)
                 times = splat(weight[e] if len(weight) else np.float32(1))
-                passed = times * load(grad, row[position] * width + c, count)
-                passed = if_active(own + load(shift, e * width + c, count), passed, splat(0))
-                store(for_shift, e * width + c, count, passed)
+                passed = if_active(
+                    z, times * load(grad, row[position] * width + c, count), splat(0)
+                )
+                for d in range(features):
+                    gained = load(own_part, d * LANES, LANES) + splat(edge_x[e, d]) * passed
+                    store(own_part, d * LANES, LANES, gained)
                 running = running + passed
-            store(for_x, j * width + c, count, running)
+            for_bias = for_bias + running
+            direct = load(grad, j * width + c, count * (j < len(grad)))
+            store(for_x, j * width + c, count, running + direct)
+        store(own_part, features * LANES, LANES, for_bias)
+        for d in range(len(table)):
+            store(parts[piece], d * width + c, count, load(own_part, d * LANES, LANES))
+            store(own_part, d * LANES, LANES, splat(0))
