@@ -6,50 +6,51 @@ python scripts/benchmark.py targets|wide|NAME... [--peer-python PYTHON_WITH_PYG_
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from measure import Measure, Worker, fastest, save_data, shown
-from workloads import TARGETS, WIDE, WORKLOADS, Workload
+from workloads import TARGETS, WIDE, WORKLOADS
 
 
-def peers_of(job: Workload, pythons: list[str]) -> list[tuple[str, str]]:
-    """PyG's walks need a compiled extension, which only the last Python has."""
-    able = pythons[-1:] if job.augment == "subgraph_sampling" else pythons
-    return [(python, way) for python in able for way in job.tuned]
+def compare(
+    name: str, pythons: list[str], run: Callable[[str | None, str], Measure]
+) -> list[Measure]:
+    """The fastest of tuned PyG and of gnnpipe, which take turns so that both get as many tries."""
+    job, ours, tuned = WORKLOADS[name], [], []
+    # PyG's walks need a compiled extension, which only the last Python has.
+    for python in pythons[-1:] if job.augment == "subgraph_sampling" else pythons:
+        ours.append(run(None, "gnnpipe"))
+        tuned += [run(python, way) for way in job.tuned]
+    return [fastest(tuned), fastest(ours)]
 
 
 def targets(names: list[str], pythons: list[str], path: Path) -> None:
-    def run(python: str, way: str) -> Measure:
+    def run(python: str | None, way: str) -> Measure:
         # A fresh process, so that its peak memory is this job's.
-        with Worker(python) as worker:
+        with Worker(python or sys.executable) as worker:
             return worker.measure(name, path, "cpu", way)
 
     print("| | Workload | Stock PyG | Tuned PyG | gnnpipe | Ratio |\n|---|---|---|---|---|---|")
     for name in names:
         save_data(job := WORKLOADS[name], path)
-        ours, peers = run(sys.executable, "gnnpipe"), peers_of(job, pythons)
-        stock, tuned = (
-            run(pythons[-1 if job.is_sampled else 0], "stock"),
-            fastest(run(*peer) for peer in peers),
-        )
+        stock, (tuned, ours) = run(pythons[-job.is_sampled], "stock"), compare(name, pythons, run)
         ratio = fastest([stock, tuned])["seconds"] / ours["seconds"]
         cells = name, job.title, shown(stock), shown(tuned), shown(ours), f"{ratio:.1f}x"
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def wide(names: list[str], pythons: list[str], path: Path) -> None:
+    def run(python: str | None, way: str) -> Measure:
+        return workers[python].measure(name, path, "cpu", way)
+
     rows = []
     with ExitStack() as stack:
-        own = stack.enter_context(Worker())
-        workers = {python: stack.enter_context(Worker(python)) for python in pythons}
+        workers = {p: stack.enter_context(Worker(p or sys.executable)) for p in (None, *pythons)}
         for name in names:
             save_data(job := WORKLOADS[name], path)
-            ours = own.measure(name, path, "cpu", "gnnpipe")
-            peers = peers_of(job, pythons)
-            tuned = fastest(
-                workers[python].measure(name, path, "cpu", way) for python, way in peers
-            )
+            tuned, ours = compare(name, pythons, run)
             cells = name, job.title, shown(tuned, False), shown(ours, False)
             rows.append((tuned["seconds"] / ours["seconds"], " | ".join(cells)))
     print("| | Workload | Tuned PyG | gnnpipe | Ratio |\n|---|---|---|---|---|")

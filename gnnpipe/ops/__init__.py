@@ -9,6 +9,7 @@ from gnnpipe.ops.linear import linear, propagate
 from gnnpipe.ops.mode import bfloat16, gpu_kernels, portable
 from gnnpipe.ops.pairs import gather, pair_dot, pair_product
 from gnnpipe.ops.rectified import rectified_sum
+from gnnpipe.ops.segments import segment_products
 from gnnpipe.ops.softmax import row_softmax
 
 __all__ = [
@@ -31,4 +32,5 @@ __all__ = [
     "rectified_sum",
     "relu_dropout",
     "row_softmax",
+    "segment_products",
 ]

@@ -43,7 +43,7 @@ class _BatchNormRelu(Operation):
         rows, incoming, out = as_array(*ctx.saved_tensors), as_array(grad), empty(*grad.shape)
         sums = np.empty((-(-len(rows) // _RUN), 2, rows.shape[1]), np.float32)
         in_parallel(_sum_grads, len(sums), _RUN * rows.shape[1], rows, incoming, ctx.fitted, sums)
-        totals = sums.sum(axis=0, dtype=np.float64).astype(np.float32)
+        totals = np.add.reduce(sums, 0, np.float64).astype(np.float32)
         in_parallel(
             _pass_back, len(rows), rows.shape[1], rows, incoming, ctx.fitted, totals, out.numpy()
         )

@@ -17,19 +17,19 @@ from gnnpipe.ops.simd import HALF, LANES, QUARTER, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel, most_pieces
 
 # Six rows of sums take 24 of AVX-512's 32 registers. Narrower processors would spill them.
-_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Rows that stay in the cache while the weights pass over them.
 _RUN = 96
-# For a plain 1, numba would compile `_product` once more.
-_ONE: Any = np.intp(1)
-_NOTHING = np.empty((0, 0), np.float32)
+# For a plain 1, numba would compile `product` once more.
+ONE: Any = np.intp(1)
+NOTHING = np.empty((0, 0), np.float32)
 
 
 def suits(x: Tensor, weight: Tensor) -> bool:
     """Enough rows to pay for transposing the weights, which must fit the cache."""
     shape = x.shape
     tall = len(shape) == 2 and shape[0] >= max(256, min(weight.shape))
-    return tall and _WIDE_REGISTERS and weight.numel() <= 1 << 21 and has_kernel(x)
+    return tall and WIDE_REGISTERS and weight.numel() <= 1 << 21 and has_kernel(x)
 
 
 class DenseLayers(Operation):
@@ -43,7 +43,7 @@ class DenseLayers(Operation):
         rows, ctx.layers = as_array(x), []
         for at in range(0, len(parameters), 2):
             weight, bias = as_array(parameters[at]), parameters[at + 1]
-            start = _NOTHING if bias is None else as_array(bias).reshape(-1, len(weight))
+            start = NOTHING if bias is None else as_array(bias).reshape(-1, len(weight))
             out, inner = empty_array(len(rows), len(weight)), at + 2 < len(parameters)
             in_parallel(_forward, len(rows), weight.size // 8, rows, weight, start, out, inner)
             ctx.layers.append((rows if at else None, weight, len(start) > 1))
@@ -53,11 +53,11 @@ class DenseLayers(Operation):
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        wanted, passed, gate = ctx.needs_input_grad, as_array(grad), _NOTHING
+        wanted, passed, gate = ctx.needs_input_grad, as_array(grad), NOTHING
         grads: list[Array] = []
         for hidden, weight, bias_by_row in reversed(ctx.layers):
             x = as_array(*ctx.saved_tensors) if hidden is None else hidden
-            back = empty_array(*x.shape) if hidden is not None or wanted[0] else _NOTHING
+            back = empty_array(*x.shape) if hidden is not None or wanted[0] else NOTHING
             parts = np.zeros((most_pieces(), weight.size + len(weight)), np.float32)
             in_parallel(_backward, len(x), weight.size // 8, x, weight, passed, gate, back, parts)
             total = np.add.reduce(parts)
@@ -81,7 +81,7 @@ def _forward(
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
         begin = bias[first:last] if len(bias) > 1 else bias
-        _product(x[first:last], depth, _ONE, transposed, begin, out[first:last])
+        product(x[first:last], depth, ONE, transposed, begin, out[first:last])
         if relu:
             _keep_active(out[first:last], out[first:last], out[first:last])
 
@@ -108,7 +108,7 @@ def _backward(
         if len(gate):
             _keep_active(passed, gate[first:last], gated)
             passed = gated[: last - first]
-        _product(passed, _ONE, width, x[first:last], for_weight, for_weight)
+        product(passed, ONE, width, x[first:last], for_weight, for_weight)
         for c in range(0, width, LANES):
             at = piece * parts.shape[1] + weight.size + c
             for_bias = load(parts, at, width - c)
@@ -116,7 +116,7 @@ def _backward(
                 for_bias = for_bias + load(passed, i * width + c, width - c)
             store(parts, at, width - c, for_bias)
         if len(grad_x):
-            _product(passed, width, _ONE, weight, gate[:0], grad_x[first:last])
+            product(passed, width, ONE, weight, gate[:0], grad_x[first:last])
 
 
 @kernel
@@ -127,7 +127,7 @@ def _keep_active(values: Array, gate: Array, out: Array) -> None:
 
 
 @kernel
-def _product(
+def product(
     left: Array, row_stride: int, stride: int, right: Array, start: Array, out: Array
 ) -> None:
     """out = start + L right, where L[i, k] is element i * row_stride + k * stride of `left`.

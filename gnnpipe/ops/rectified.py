@@ -30,8 +30,9 @@ class _RectifiedSum(Operation):
     def forward(ctx: Any, adjacency: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.pattern, (ptr, col, _) = adjacency.pattern, adjacency.pattern.by_row
         # A row for each edge feature, and the bias last.
-        table = np.vstack([as_array(weight).T, as_array(bias)])
-        ctx.fixed = adjacency.weight_array, as_array(adjacency.edge_x), np.ascontiguousarray(table)
+        table = np.empty((weight.shape[1] + 1, len(bias)), np.float32)
+        table[:-1], table[-1] = as_array(weight).T, as_array(bias)
+        ctx.fixed = adjacency.weight_array, as_array(adjacency.edge_x), table
         ctx.save_for_backward(x)
         out = empty_array(len(ptr) - 1, x.shape[1])
         in_parallel(_sum_rectified, ptr, table.size, ptr, col, *ctx.fixed, as_array(x), out)

@@ -218,3 +218,14 @@ def test_kernels_run_from_several_threads_at_once():
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: product_in_worker(), range(12)):
             np.testing.assert_array_equal(result, product_in_worker())
+
+
+@pytest.mark.parametrize("sizes", [[3], [0, 40, 1, 0, 700, 0]])
+def test_segment_products(device, sizes):
+    owner = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    members = F.one_hot(owner, len(sizes)).float().to(device)
+    agree(
+        lambda left, right: ops.segment_products(left, right, sizes),
+        lambda left, right: torch.einsum("ng,na,nb->gab", members, left, right),
+        *(leaf(sum(sizes), 7, device=device), leaf(sum(sizes), 83, device=device)),
+    )

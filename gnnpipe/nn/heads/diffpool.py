@@ -74,8 +74,8 @@ class DenseSAGE(nn.Module):
 
     def forward(self, x: Tensor, adjacency: Tensor) -> Tensor:
         mean = adjacency @ x / adjacency.sum(2, keepdim=True).clamp(min=1)
-        out: Tensor = self.lin(torch.cat([mean, x], dim=2))
-        return out
+        out: Tensor = self.lin(torch.cat([mean, x], dim=2).flatten(0, 1))
+        return out.unflatten(0, x.shape[:2])
 
 
 def pool_sparse(
@@ -90,8 +90,8 @@ def pool_sparse(
     if members.pattern.col.shape[0] < z.shape[0]:
         s = s * is_real
     right = torch.cat([z, ops.aggregate(block, s), s], dim=1)
-    products = [a.t() @ b for a, b in zip(s.split(sizes), right.split(sizes), strict=True)]
-    x, pooled, overlap = torch.stack(products).split([z.shape[1], s.shape[1], s.shape[1]], dim=2)
+    products = ops.segment_products(s, right, sizes)
+    x, pooled, overlap = products.split([z.shape[1], s.shape[1], s.shape[1]], dim=2)
 
     squares = ops.aggregate(members, ops.aggregate(_squared(block), is_real))[:, 0]
     error = squares - 2 * pooled.diagonal(dim1=1, dim2=2).sum(1) + overlap.square().sum((1, 2))
