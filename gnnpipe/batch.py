@@ -64,7 +64,7 @@ class Batch:
         members: examples x head's rows: each graph's real nodes, or each pair's shared neighbours.
         sizes: For graphs, how many consecutive rows each has, virtual nodes included.
         example_x: [examples, features].
-        groups: For each of the head's rows, the first in its graph that has its colour.
+        groups: head's rows x head's rows. The first row of each colour in a graph lists them all.
         all_targets: If ranks share the step, the targets of them all.
         repeats: Whether every epoch gets this very object.
     """
@@ -76,7 +76,7 @@ class Batch:
     members: Adjacency | None = None
     sizes: list[int] | None = None
     example_x: Tensor | None = None
-    groups: Tensor | None = None
+    groups: Adjacency | None = None
     all_targets: Tensor | None = None
     repeats: bool = False
 

@@ -14,6 +14,7 @@ from gnnpipe.cache import Cache
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, compressed, map_rows, pick_rows
 from gnnpipe.neighbors import Neighbors, edges_among, mark_edges, sort_edges
+from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel
 
 Level = Literal["node", "edge", "link", "graph"]
@@ -168,14 +169,26 @@ def rows(values: Any, index: Array) -> Any:
 
 
 def offsets(sizes: Any) -> Array:
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    ptr = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=ptr[1:])
+    return ptr
 
 
 def ranges(starts: Array, stops: Array) -> Array:
     """`arange(start, stop)` for each pair, end to end."""
-    sizes = stops - starts
-    ends = sizes.cumsum()
-    joined: Array = np.arange(ends[-1] if len(ends) else 0) + (stops - ends).repeat(sizes)
+    return _ranges(starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False))
+
+
+@kernel
+def _ranges(starts: Array, stops: Array) -> Array:
+    count = 0
+    for k in range(len(starts)):
+        count += stops[k] - starts[k]
+    joined, at = np.empty(count, np.int64), 0
+    for k in range(len(starts)):
+        for value in range(starts[k], stops[k]):
+            joined[at] = value
+            at += 1
     return joined
 
 

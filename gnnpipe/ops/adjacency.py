@@ -22,6 +22,7 @@ from gnnpipe.ops.mode import has_kernels
 
 # Kernels take an empty array for an absent one, so that each compiles once.
 ABSENT = np.empty(0, np.float32)
+_IN_ORDER = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Pattern:
     @cached_property
     def by_row(self) -> tuple[Array, Array, Array]:
         """For CPU kernels: offsets, columns, and an empty array for "entries are in order"."""
-        return self.ptr.numpy(), self.col.numpy(), np.empty(0, np.int32)
+        return self.ptr.numpy(), self.col.numpy(), _IN_ORDER
 
     @cached_property
     def by_column(self) -> tuple[Array, Array, Array]:
@@ -89,11 +90,13 @@ class Adjacency:
         cls, ptr: Array, col: Array, num_cols: int, *values: Array | None, symmetric: bool = False
     ) -> Adjacency:
         """`values` are the weight, the edge features and the degree, as far as they are given."""
-        offsets, columns = (torch.from_numpy(a.astype(np.int32, copy=False)) for a in (ptr, col))
-        weight, edge_x, degree = (
+        offsets, columns = ptr.astype(np.int32, copy=False), col.astype(np.int32, copy=False)
+        pattern = Pattern(torch.from_numpy(offsets), torch.from_numpy(columns), num_cols)
+        vars(pattern)["by_row"] = offsets, columns, _IN_ORDER
+        weight, edge_x, degree = [
             v if v is None else torch.from_numpy(v) for v in (*values, None, None, None)[:3]
-        )
-        return cls(Pattern(offsets, columns, num_cols), weight, edge_x, degree, None, symmetric)
+        ]
+        return cls(pattern, weight, edge_x, degree, None, symmetric)
 
     @property
     def shape(self) -> tuple[int, int]:

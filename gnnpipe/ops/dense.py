@@ -26,10 +26,11 @@ NOTHING = np.empty((0, 0), np.float32)
 
 
 def suits(x: Tensor, weight: Tensor) -> bool:
-    """Enough rows to pay for transposing the weights, which must fit the cache."""
-    shape = x.shape
-    tall = len(shape) == 2 and shape[0] >= max(256, min(weight.shape))
-    return tall and WIDE_REGISTERS and weight.numel() <= 1 << 21 and has_kernel(x)
+    """Weights that fit the cache, and enough rows to pay for transposing them unless they are few."""
+    shape, size = x.shape, weight.numel()
+    if len(shape) != 2 or not (WIDE_REGISTERS and has_kernel(x)) or not 0 < size <= 1 << 21:
+        return False
+    return shape[0] >= (2 if size <= 1 << 13 else max(256, min(weight.shape)))
 
 
 class DenseLayers(Operation):

@@ -11,6 +11,7 @@ from gnnpipe.batch import Batch, Needs, OnDemand, Tiles, send
 from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops.derive import group_by
 from gnnpipe.sampling.blocks import ALL, Cutter, Thinning
 from gnnpipe.sampling.common_neighbors import common_neighbors
 from gnnpipe.sampling.features import FeatureStore
@@ -48,10 +49,13 @@ class Batcher:
             graphs = examples.anchors[:, 0]
             nodes = self.graph.nodes_of(graphs)
             blocks, sizes = self._closed(nodes, thinning), self.graph.sizes[graphs].tolist()
-            real = np.flatnonzero(self.graph.is_real[nodes])
-            members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, len(nodes))
+            count = len(nodes)
+            real = np.arange(count, dtype=np.int32)
+            real = real if self.graph.node_type is None else real[self.graph.is_real[nodes]]
+            members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, count)
             if self.needs.colour_rounds:
-                groups = torch.from_numpy(np.arange(len(nodes)) - self._after_first[nodes])
+                first = (np.arange(count) - self._after_first[nodes]).astype(np.int32)
+                groups = Adjacency.from_arrays(*group_by(first, count), count)
         else:
             read = [self._ids(step, examples.anchors)]
             if self.needs.common_neighbors:

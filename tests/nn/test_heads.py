@@ -12,6 +12,7 @@ from gnnpipe.data.dataset import Dataset, with_labels
 from gnnpipe.nn.heads.diffpool import pool_dense, pool_sparse
 from gnnpipe.nn.heads.pool import nested_sum
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.derive import group_by
 from gnnpipe.tasks.view import Examples, Step, View
 from tests.support import (
     HEADS,
@@ -73,7 +74,8 @@ def test_order_matters_only_on_a_directed_graph(head, directed):
 def test_hierarchical_worked_example():
     values = torch.tensor([-2.0, -1, 0, 1, 2, -20, -10, 0, 10, 20])[:, None]
     graphs = Adjacency.from_arrays(np.array([0, 5, 10]), np.arange(10), 10)
-    assert nested_sum(values, torch.tensor([0, 0, 2, 2, 2, 5, 5, 7, 7, 7]), graphs).tolist() == [
+    groups = Adjacency.from_arrays(*group_by(np.int32([0, 0, 2, 2, 2, 5, 5, 7, 7, 7]), 10), 10)
+    assert nested_sum(values, groups, graphs).tolist() == [
         [3],
         [30],
     ]

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from gnnpipe import ops
@@ -76,6 +75,6 @@ class Hierarchical(Head):
         return out
 
 
-def nested_sum(h: Tensor, groups: Tensor, members: Adjacency) -> Tensor:
+def nested_sum(h: Tensor, groups: Adjacency, members: Adjacency) -> Tensor:
     """ReLU(sum) within each group, then across them. A group's sum lands on its first row."""
-    return ops.aggregate(members, torch.zeros_like(h).index_add_(0, groups, h).relu_())
+    return ops.aggregate(members, ops.aggregate(groups, h).relu_())
