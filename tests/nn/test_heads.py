@@ -51,7 +51,7 @@ def test_linear_is_w_h():
 @pytest.mark.parametrize("head", ["concat", "dot", "bilinear"])
 def test_pair_formulas(head):
     dataset = random_dataset("edge", directed=True, classes=2 if head == "dot" else 4)
-    learner, loaders = setup(dataset, "task=edge", f"head={head}")
+    learner, loaders = setup(dataset, "task=edge", f"head={head}", "augment=[]")
     model, batch = learner.model.eval(), first_batch(loaders["val"])
     u, v = model.encoder(batch.x, batch.blocks)[batch.anchors.T]
     expected = {

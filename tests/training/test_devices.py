@@ -77,7 +77,7 @@ def course(learner, loaders, epochs=6):
 REPLAYED = [
     "task=node encoder=gat",
     "task=node encoder=sage encoder.aggr=max encoder.norm=batch",
-    "task=edge",
+    "task=edge augment=[]",
     "task=graph trainer.batch_size=4",
     "task=graph trainer.batch_size=4 encoder=gcn head=attention augment=[virtual_node,drop_edge]",
     "task=graph trainer.batch_size=null head=diffpool",
