@@ -31,7 +31,7 @@ def gives_away(columns: Array, labels: Array) -> bool:
 
 def _recodes(column: Array, codes: Array, classes: int) -> bool:
     """In the column's order the labels form unbroken runs, which never part equal values."""
-    order = column.argsort(kind="stable")
+    order = column.argsort()
     values, steps = column[order], np.diff(codes[order])
     if (steps[values[1:] == values[:-1]] != 0).any():
         return False

@@ -111,5 +111,5 @@ def write(table: pd.DataFrame, path: Path) -> None:
 
 def _defused_column(column: pd.Series) -> pd.Series:
     """Each distinct text is looked at once."""
-    codes, texts = pd.factorize(column)
+    codes, texts = pd.factorize(column.to_numpy(object))
     return pd.Series(np.array([*map(defused, texts), None], object)[codes], column.index, object)

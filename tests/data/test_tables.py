@@ -206,6 +206,15 @@ def test_two_id_spaces():
     assert dataset.graph.edges.tolist() == [[0, 2], [0, 3], [1, 2]]
 
 
+@pytest.mark.parametrize(("offset", "chosen"), [(0, "id"), (2_000, "code")])
+def test_the_name_id_counts_only_where_the_edges_agree(offset, chosen):
+    pairs = np.sort(np.random.default_rng(0).integers(4_000, size=(30_000, 2)), axis=0) + offset
+    edges = pd.DataFrame(pairs, columns=["src", "dst"])
+    nodes = pd.DataFrame({"id": range(4_000), "code": np.arange(4_000) + offset})
+    tables = {"edges": edges.to_csv(index=False), "nodes": nodes.to_csv(index=False)}
+    assert load("task=link", **tables).settled["id"] == chosen
+
+
 def test_many_graphs_each_with_its_own_ids():
     edges = "graph,src,dst\nb,1,2\na,1,2\na,2,3\n"
     dataset = load(

@@ -89,13 +89,15 @@ def _rows(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=separator)
-    return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    return [(reader.line_num, list(map(str.strip, cells))) for cells in reader]
 
 
 def _separator(lines: list[str]) -> tuple[str, int]:
     """The one under which most rows have the same number of cells."""
-    found = []
+    found, text = [], "".join(lines)
     for trust, separator in enumerate(_SEPARATORS):
+        if separator not in text:
+            continue
         widths = Counter(len(cells) for _, cells in reversed(_rows(lines, separator)))
         width, count = widths.most_common(1)[0]
         if width > 1:

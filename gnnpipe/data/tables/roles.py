@@ -34,7 +34,9 @@ HEADER_WORDS = {name for names in (*_ENDS, *USUAL.values()) for name in names} |
     "name",
 }
 
-_EVIDENCE_ROWS = 200_000
+_EVIDENCE_ROWS, _GLANCE_ROWS = 200_000, 10_000
+# A column that matches this share of what the best one does is as good.
+_AS_GOOD = 0.9
 
 
 def looks_like_id(name: str) -> bool:
@@ -109,9 +111,10 @@ def are_ends(first: str, second: str, paired: bool = True) -> bool:
     )
 
 
-def _distinct(table: Table, column: int, limit: int | None = None) -> str:
-    rows = table.sql if limit is None else f"(FROM {table.sql} LIMIT {limit})"
-    return f"(SELECT DISTINCT {table.text(column)} FROM {rows} WHERE c{column} IS NOT NULL)"
+def _distinct(table: Table, column: int, rows: int) -> str:
+    """Among about that many rows, spread over the table since it may be sorted."""
+    chosen = f"c{column} IS NOT NULL AND rowid % {max(table.rows // rows, 1)} = 0"
+    return f"(SELECT DISTINCT {table.text(column)} AS v FROM {table.sql} WHERE {chosen})"
 
 
 def _count(table: Table, query: str) -> int:
@@ -129,18 +132,33 @@ def id_column(nodes: Table, free: list[int], edges: Table, ends: tuple[int, int]
     free = [c for c in free if c < 32 or looks_like_id(nodes.names[c])]
     if len(free) == 1:
         return free[0]
-    mentioned = f"mentioned_{nodes.sql}"
-    query = " UNION ".join(_distinct(edges, end, 5 * _EVIDENCE_ROWS) for end in ends)
-    nodes.database.execute(f"CREATE TABLE {mentioned} AS {query}")
-    matches = {c: _count(nodes, f"{_distinct(nodes, c)} INTERSECT FROM {mentioned}") for c in free}
-    best = [column for column in free if matches[column] >= 0.9 * max(matches.values())]
     end_names = {simplified(edges.names[end]) for end in ends} if edges.has_header else set()
     named = [
         column
-        for column in best
+        for column in free
         if simplified(name := nodes.names[column]) in {*USUAL["id"], *end_names}
         or (looks_like_id(name) and simplified(name) not in ("", "unnamed0", "index"))
     ]
-    if len(best) == 1 or len(named) == 1:
-        return (named or best)[0]
-    raise ambiguous(nodes, "id", named or best)
+    # A glance is enough where the only likely name fits nearly all ends.
+    if len(named) == 1 and _coverage(nodes, named, edges, ends, _GLANCE_ROWS)[0] >= _AS_GOOD:
+        return named[0]
+    shares = _coverage(nodes, free, edges, ends, 5 * _EVIDENCE_ROWS)
+    best = [c for c, share in zip(free, shares, strict=True) if share >= _AS_GOOD * max(shares)]
+    best = [column for column in best if column in named] or best
+    if len(best) != 1:
+        raise ambiguous(nodes, "id", best)
+    return best[0]
+
+
+def _coverage(
+    nodes: Table, columns: list[int], edges: Table, ends: tuple[int, int], rows: int
+) -> list[float]:
+    """For each column, the share of the edges' distinct ends that it holds."""
+    mentioned = " UNION ".join(_distinct(edges, end, rows) for end in ends)
+    query = f"CREATE OR REPLACE TABLE mentioned AS {mentioned}"
+    ((total,),) = nodes.database.execute(query).fetchall()
+    return [
+        _count(nodes, f"FROM mentioned WHERE v IN (SELECT {nodes.text(column)} FROM {nodes.sql})")
+        / max(total, 1)
+        for column in columns
+    ]

@@ -81,14 +81,17 @@ class Spelling:
         number, kind = f"try_cast(c{column} AS DOUBLE)", table.types[column]
         if kind != "VARCHAR" and not re.search("INT|DOUBLE|FLOAT|DECIMAL", kind.split("(")[0]):
             return None
-        doubtful = f"coalesce(isinf({number}), true)"
+        doubtful = "false"
         if kind == "VARCHAR":
-            dots_may_group = self.decimal == "," or (
-                self.decimal is None and table.separator == ";"
-            )
-            doubtful += f" OR regexp_matches(c{column}, '^0\\d|_{'|[.]' * dots_may_group}')"
-        query = f"SELECT 1 FROM {table.sql} WHERE c{column} IS NOT NULL AND ({doubtful}) LIMIT 1"
-        return None if table.database.execute(query).fetchall() else table.fetch(number, np.nan)
+            # The range holds the texts that have a zero before another digit.
+            doubtful = f"(c{column} >= '00' AND c{column} < '0:') OR contains(c{column}, '_')"
+            if self.decimal == "," or (self.decimal is None and table.separator == ";"):
+                doubtful += f" OR contains(c{column}, '.')"
+        numbers = table.fetch(
+            f"CASE WHEN c{column} IS NULL THEN 'nan' WHEN {doubtful} THEN NULL ELSE {number} END",
+            np.inf,
+        )
+        return None if np.isinf(numbers).any() else numbers
 
     def _numbers(self, texts: pd.Series, separator: str) -> Array:
         bare = texts.str.replace(_DECORATION, "", regex=True).str.replace("\u2212", "-")
