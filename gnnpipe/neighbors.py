@@ -96,12 +96,15 @@ def edges_among(
 @kernel
 def first_entry(ptr: Array, source: Array, u: int, v: int) -> int:
     """The position of the first edge from u to v in a `Neighbors`, or -1."""
-    low, size = np.int64(ptr[v]), np.int64(ptr[v + 1] - ptr[v])
-    while size > 1:
+    # If an array were read on only one branch after the loop, numba would count references to it.
+    low, size, found = np.int64(ptr[v]), np.int64(ptr[v + 1] - ptr[v]), -1
+    while size:
         half = size >> 1
-        low += half * (source[low + half - 1] < u)
-        size -= half
-    return int(low) if size and source[low] == u else -1
+        middle = source[np.uint64(low + half)]
+        found = int(low + half) if middle == u else found
+        low += (size - half) * (middle < u)
+        size = half
+    return found
 
 
 @kernel

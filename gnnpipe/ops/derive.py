@@ -1,7 +1,7 @@
 """CPU kernels for what layers derive from a block. `Adjacency` has the portable forms and the rules.
 
 A mini-batch derives them anew in every step, where each takes torch dozens of small operations.
-An empty `weight` stands for ones.
+An empty `weight` stands for ones. Unsigned indexes spare numba its check for negative ones.
 """
 
 import numpy as np
@@ -15,13 +15,14 @@ def group_by(keys: Array, count: int) -> tuple[Array, Array]:
     """A stable counting sort: `order[ptr[k]:ptr[k + 1]]` are the positions that hold key k."""
     ptr = np.zeros(count + 2, np.int32)
     for key in keys:
-        ptr[key + 2] += 1
+        ptr[np.uint64(key + 2)] += 1
     for key in range(count):
         ptr[key + 2] += ptr[key + 1]
     order = np.empty(len(keys), np.int32)
     for position, key in enumerate(keys):
-        order[ptr[key + 1]] = position
-        ptr[key + 1] += 1
+        free = np.uint64(key + 1)
+        order[np.uint32(ptr[free])] = position
+        ptr[free] += 1
     return ptr[:-1], order
 
 
@@ -56,7 +57,7 @@ def without_loops(ptr: Array, col: Array, weight: Array) -> tuple[Array, Array]:
     others, loops = np.empty(len(col), np.float32), np.empty(len(ptr) - 1, np.float32)
     for i in range(len(loops)):
         loop = np.float32(-1)
-        for e in range(ptr[i], ptr[i + 1]):
+        for e in range(np.uint64(ptr[i]), np.uint64(ptr[i + 1])):
             others[e] = weight[e] if len(weight) else 1
             if col[e] == i:
                 loop, others[e] = max(loop, others[e]), 0
@@ -71,13 +72,15 @@ def normalized(ptr: Array, col: Array, weight: Array, degree: Array) -> tuple[Ar
     scale = np.empty(max(len(degree), len(diagonal)), np.float32)
     for i in range(len(scale)):
         total = degree[i] if len(degree) else diagonal[i]
-        for e in range(0 if len(degree) else ptr[i], 0 if len(degree) else ptr[i + 1]):
-            total += values[e]
+        if not len(degree):
+            for e in range(np.uint64(ptr[i]), np.uint64(ptr[i + 1])):
+                total += values[e]
         scale[i] = 1 / np.sqrt(total) if total > 0 else 0
     for i in range(len(diagonal)):
-        diagonal[i] *= scale[i] * scale[i]
-        for e in range(ptr[i], ptr[i + 1]):
-            values[e] *= scale[i] * scale[col[e]]
+        own = scale[i]
+        diagonal[i] *= own * own
+        for e in range(np.uint64(ptr[i]), np.uint64(ptr[i + 1])):
+            values[e] *= own * scale[np.uint32(col[e])]
     return values, diagonal
 
 
