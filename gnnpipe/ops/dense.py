@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel, scratch
 from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import HALF, LANES, QUARTER, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel, most_pieces
@@ -74,7 +74,7 @@ def _forward(
     start: int, stop: int, x: Array, weight: Array, bias: Array, out: Array, relu: bool
 ) -> None:
     width, depth = weight.shape
-    transposed = np.empty((depth, width), np.float32)
+    transposed = scratch(depth, width)
     for c in range(0, width, QUARTER):
         for k in range(depth):
             for column in range(np.uint64(c), np.uint64(min(c + QUARTER, width))):
@@ -102,7 +102,7 @@ def _backward(
     """Writes these rows of `grad_x`. Their part is grad' x and, after it, the sum of grad."""
     width = len(weight)
     for_weight = parts[piece, : weight.size].reshape(weight.shape)
-    gated = np.empty((_RUN, width), np.float32)
+    gated = scratch(_RUN, width)
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
         passed = grad[first:last]

@@ -95,6 +95,14 @@ def empty_array(*shape: int) -> Array:
     )
 
 
+@kernel
+def scratch(rows: int, width: int) -> Array:
+    """The same for a kernel's own use: a vector that straddles two cache lines loads slowly."""
+    block = np.empty(rows * width + 16, np.float32)
+    first = -np.int64(block.ctypes.data) % 64 // 4
+    return block[first : first + rows * width].reshape(rows, width)
+
+
 def empty(*shape: int) -> Tensor:
     return torch.from_numpy(empty_array(*shape))
 

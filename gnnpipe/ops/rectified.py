@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency
 from gnnpipe.ops.aggregate import aggregate
-from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel
+from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel, scratch
 from gnnpipe.ops.linear import linear
 from gnnpipe.ops.mode import has_kernel
 from gnnpipe.ops.simd import LANES, if_active, load, splat, store
@@ -30,7 +30,7 @@ class _RectifiedSum(Operation):
     def forward(ctx: Any, adjacency: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.pattern, (ptr, col, _) = adjacency.pattern, adjacency.pattern.by_row
         # A row for each edge feature, and the bias last.
-        table = np.empty((weight.shape[1] + 1, len(bias)), np.float32)
+        table = scratch(weight.shape[1] + 1, len(bias))
         table[:-1], table[-1] = as_array(weight).T, as_array(bias)
         ctx.fixed = adjacency.weight_array, as_array(adjacency.edge_x), table
         ctx.save_for_backward(x)
@@ -92,9 +92,9 @@ def _pass_rectified(
 ) -> None:
     width, features = x.shape[1], edge_x.shape[1]
     # Whole vectors, private until the end: a masked store would stall the load that follows it.
-    own_part = np.zeros((len(table), LANES), np.float32)
+    own_part = scratch(len(table), LANES)
     for c in range(0, width, LANES):
-        count = width - c
+        count, own_part[:] = width - c, 0
         bias, for_bias = load(table, features * width + c, count), splat(0)
         for j in range(start, stop):
             own, running = load(x, j * width + c, count) + bias, splat(0)
@@ -116,4 +116,3 @@ def _pass_rectified(
         store(own_part, features * LANES, LANES, for_bias)
         for d in range(len(table)):
             store(parts[piece], d * width + c, count, load(own_part, d * LANES, LANES))
-            store(own_part, d * LANES, LANES, splat(0))
