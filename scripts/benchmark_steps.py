@@ -9,7 +9,7 @@ import resource
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -79,6 +79,13 @@ def seconds(function: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def tries(once: Callable[[], float]) -> Iterator[float]:
+    """For three seconds: first calls compile, copy a fork's pages or wait for threads to spread."""
+    end = time.perf_counter() + 3
+    while time.perf_counter() < end:
+        yield once()
+
+
 def time_ours(name: str, graphs: list[Data]) -> float | str:
     """The better of two, so that compiling does not count."""
     task = "graph" if len(graphs) > 1 else "node"
@@ -114,8 +121,7 @@ def time_ours(name: str, graphs: list[Data]) -> float | str:
 
     try:
         with quietly():
-            first = once()
-            return first if first > 5 else min(first, once())
+            return min(tries(once))
     except UserError:
         return "refused"
 
@@ -129,10 +135,8 @@ def peer_job(name: str, graphs: list[Data], started: Any, result: Any) -> None:
     function: Any = (NETWORKX | PYG)[name]
     started.set()
     try:
-        result.value = seconds(lambda: [function(item) for item in inputs])
-        # A fork's first run pays for copying pages, so a short job runs again.
-        if result.value < 1:
-            result.value = min(result.value, seconds(lambda: [function(item) for item in inputs]))
+        for taken in tries(lambda: seconds(lambda: [function(item) for item in inputs])):
+            result.value = min(result.value or taken, taken)
     except (MemoryError, RuntimeError, nx.NetworkXException):
         result.value = -1
 
