@@ -215,6 +215,18 @@ def test_the_name_id_counts_only_where_the_edges_agree(offset, chosen):
     assert load("task=link", **tables).settled["id"] == chosen
 
 
+def test_ends_are_found_in_a_long_table_whose_edges_are_local():
+    steps = np.arange(400_000)
+    edges = pd.DataFrame({"km": steps % 7 + 0.5, "here": steps, "there": steps + 1})
+    settled = load("task=link", "dataset.bipartite=false", edges=edges.to_csv(index=False)).settled
+    assert (settled["src"], settled["dst"]) == ("here", "there")
+
+
+def test_columns_aligned_by_tabs():
+    edges = "".join(str(k) + "\t" * (1 + k % 3) + f"{k + 1}\n" for k in range(30))
+    assert load("task=link", edges=edges).graph.edges.tolist() == [[k, k + 1] for k in range(30)]
+
+
 def test_many_graphs_each_with_its_own_ids():
     edges = "graph,src,dst\nb,1,2\na,1,2\na,2,3\n"
     dataset = load(

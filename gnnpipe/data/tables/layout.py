@@ -96,7 +96,8 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     """The one under which most rows have the same number of cells."""
     found, text = [], "".join(lines)
     for trust, separator in enumerate(_SEPARATORS):
-        if separator not in text:
+        # A space stands for any run of blanks.
+        if separator != " " and separator not in text:
             continue
         widths = Counter(len(cells) for _, cells in reversed(_rows(lines, separator)))
         width, count = widths.most_common(1)[0]

@@ -111,10 +111,11 @@ def are_ends(first: str, second: str, paired: bool = True) -> bool:
     )
 
 
-def _distinct(table: Table, column: int, rows: int) -> str:
-    """Among about that many rows, spread over the table since it may be sorted."""
-    chosen = f"c{column} IS NOT NULL AND rowid % {max(table.rows // rows, 1)} = 0"
-    return f"(SELECT DISTINCT {table.text(column)} AS v FROM {table.sql} WHERE {chosen})"
+def _distinct(table: Table, column: int, chosen: str) -> str:
+    return (
+        f"(SELECT DISTINCT {table.text(column)} AS v FROM {table.sql} "
+        f"WHERE c{column} IS NOT NULL AND {chosen})"
+    )
 
 
 def _count(table: Table, query: str) -> int:
@@ -122,7 +123,8 @@ def _count(table: Table, query: str) -> int:
 
 
 def _overlap(table: Table, a: int, b: int) -> float:
-    first, second = (_distinct(table, column, _EVIDENCE_ROWS) for column in (a, b))
+    # Consecutive rows: where edges are local, rows far apart share no node.
+    first, second = (_distinct(table, column, f"rowid < {_EVIDENCE_ROWS}") for column in (a, b))
     union = _count(table, f"{first} UNION {second}")
     return _count(table, f"{first} INTERSECT {second}") / union if union > 3 else 0
 
@@ -153,8 +155,10 @@ def id_column(nodes: Table, free: list[int], edges: Table, ends: tuple[int, int]
 def _coverage(
     nodes: Table, columns: list[int], edges: Table, ends: tuple[int, int], rows: int
 ) -> list[float]:
-    """For each column, the share of the edges' distinct ends that it holds."""
-    mentioned = " UNION ".join(_distinct(edges, end, rows) for end in ends)
+    """For each column, the share that it holds of the distinct ends in about `rows` edges."""
+    # Spread over the table, since it may be sorted.
+    chosen = f"rowid % {max(edges.rows // rows, 1)} = 0"
+    mentioned = " UNION ".join(_distinct(edges, end, chosen) for end in ends)
     query = f"CREATE OR REPLACE TABLE mentioned AS {mentioned}"
     ((total,),) = nodes.database.execute(query).fetchall()
     return [
