@@ -87,7 +87,6 @@ def tries(once: Callable[[], float]) -> Iterator[float]:
 
 
 def time_ours(name: str, graphs: list[Data]) -> float | str:
-    """The better of two, so that compiling does not count."""
     task = "graph" if len(graphs) > 1 else "node"
     pipeline = Pipeline(
         config.compose(

@@ -94,7 +94,8 @@ def _pass_rectified(
     # Whole vectors, private until the end: a masked store would stall the load that follows it.
     own_part = scratch(len(table), LANES)
     for c in range(0, width, LANES):
-        count, own_part[:] = width - c, 0
+        count = width - c
+        own_part[:] = 0
         bias, for_bias = load(table, features * width + c, count), splat(0)
         for j in range(start, stop):
             own, running = load(x, j * width + c, count) + bias, splat(0)
