@@ -3,7 +3,7 @@ EXTRAS := dev,launchers,molecules,ogb,tensorboard,tune
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint smoke
+.PHONY: run test lint smoke pins
 
 run: $(READY)
 	$(BIN)/python train.py task=node head=linear
@@ -13,6 +13,9 @@ test: $(READY)
 
 smoke: $(READY)
 	$(BIN)/python scripts/smoke.py
+
+pins: $(READY)
+	$(BIN)/python scripts/check_pins.py $(EXTRAS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
