@@ -11,7 +11,7 @@ from torch import nn
 from gnnpipe import config
 from gnnpipe.errors import UserError
 from gnnpipe.runs import train as training
-from gnnpipe.runs.folder import RunFolder
+from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.train import Run
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from gnnpipe.errors import UserError, unknown
 def _train(arguments: list[str]) -> None:
     """Train and score a model. With -m, one for each combination of the listed values."""
     if (plain := [word for word in arguments if word not in ("-m", "--multirun")]) != arguments:
-        from gnnpipe.runs.sweep import sweep
+        from gnnpipe.runs.search.sweep import sweep
 
         if not sweep(plain):
             raise UserError("Some jobs failed. Their reasons are above, and in sweep.csv.")
@@ -48,7 +48,7 @@ def _predict(arguments: list[str]) -> None:
 def _tune(arguments: list[str]) -> None:
     """Search for good settings: the options of train, and trials= seconds= seeds= space=."""
     config.compose(config.command_options("tune", arguments)[1])
-    from gnnpipe.runs.tune import tune
+    from gnnpipe.runs.search.tune import tune
 
     tune(arguments)
 

@@ -17,21 +17,20 @@ from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
 from gnnpipe.augment.footprint import settings_within
 from gnnpipe.augment.transform import as_augment
-from gnnpipe.batch import Needs
-from gnnpipe.cache import Cache
 from gnnpipe.config import Config, bind, locate, option
+from gnnpipe.config.memo import Memo
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.reading import read_dataset
+from gnnpipe.data.schema import Schema
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
+from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Count, NonNegative, Seed
-from gnnpipe.memo import Memo
 from gnnpipe.nn.encoder import Stack
 from gnnpipe.nn.model import Model
-from gnnpipe.ranks import Ranks
-from gnnpipe.sampling.batcher import Batchers
+from gnnpipe.sampling.batch import ModelNeeds
+from gnnpipe.sampling.batcher import BatchBuilders
 from gnnpipe.sampling.loader import Loader
-from gnnpipe.schema import Schema
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
 from gnnpipe.training.baselines import best_baseline
@@ -40,6 +39,7 @@ from gnnpipe.training.flat import flatten
 from gnnpipe.training.learner import Learner
 from gnnpipe.training.loop import Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
+from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.replay import CudaGraphs
 from gnnpipe.training.runtime import Runtime, pick_device, reusing_memory
 
@@ -225,11 +225,14 @@ class Pipeline:
     def batch_size(self, chain: Chain) -> int | None:
         return self.trainer.batch_size or (chain.sampler.batch_size if chain.sampler else None)
 
-    def loaders(self, views: Views, chain: Chain, needs: Needs) -> dict[Stage, Loader]:
+    def loaders(self, views: Views, chain: Chain, needs: ModelNeeds) -> dict[Stage, Loader]:
         graphs = {view.inputs for stage in views.values() for view in stage}
-        batcher = Batchers(graphs, needs, self.device, tiled=chain.sampler is not None)
+        batcher = BatchBuilders(graphs, needs, self.device, tiled=chain.sampler is not None)
         shared = chain, batcher, self.batch_size(chain), self.trainer.steps
-        return {s: Loader(views[s], *shared, s == "train", self.ranks) for s in views}
+        return {
+            s: Loader(views[s], *shared, s == "train", self.ranks.rank, self.ranks.size)
+            for s in views
+        }
 
     @contextmanager
     def running(self, prepared: Prepared) -> Iterator[None]:

@@ -30,7 +30,7 @@ from gnnpipe.console import quietly
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.errors import UserError
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.sampling.blocks import Cutter, Thinning
+from gnnpipe.sampling.neighbor_sampler import EdgeFilter, NeighborSampler
 
 
 def centralities(graph: nx.Graph) -> None:
@@ -105,8 +105,8 @@ def time_ours(name: str, graphs: list[Data]) -> float | str:
         # A fresh graph, so that sorting its edges counts too.
         graph = replace(Layout().apply(dataset.graph, Layout().fit(dataset.graph)))
         if name == "drop_edge":
-            cutter, nodes = Cutter(graph), np.arange(len(graph.neighbors.ptr) - 1)
-            return seconds(lambda: cutter.around(nodes, Thinning(drop=0.2)))
+            cutter, nodes = NeighborSampler(graph), np.arange(len(graph.neighbors.ptr) - 1)
+            return seconds(lambda: cutter.around(nodes, EdgeFilter(drop=0.2)))
         if name in PER_STEP:
             prepared = pipeline.prepare(dataset, pipeline.split(dataset)[0])
             loader = pipeline.loaders(

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from gnnpipe import config
-from gnnpipe.batch import send
 from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
 from gnnpipe.graph import offsets
 from gnnpipe.ops.mode import has_gpu_kernel
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.sampling.blocks import Cutter
+from gnnpipe.sampling.batch import send
+from gnnpipe.sampling.neighbor_sampler import NeighborSampler
 
 ROOT = Path(__file__).parent.parent
 ENCODERS = ["gcn", "sage", "gat", "gatv2", "gin", "mlp"]
@@ -85,7 +85,7 @@ def to_networkx(graph, index=0):
 
 
 def whole_block(graph, device="cpu"):
-    return send(Cutter(graph).whole(), torch.device(device))
+    return send(NeighborSampler(graph).whole(), torch.device(device))
 
 
 def pipeline(*overrides):

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 import gnnpipe
-from gnnpipe import lazy, neighbors
+from gnnpipe import lazy
+from gnnpipe.graph import neighbors
 from gnnpipe.sampling import batcher
 from tests.support import ROOT, pipeline, random_graph
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gnnpipe.algorithms import cycles
-from gnnpipe.algorithms.simple import Simple
 from gnnpipe.augment.chain import misfit
 from gnnpipe.augment.evidence import explained_shares
 from gnnpipe.augment.footprint import full_batch_bytes
+from gnnpipe.graph.algorithms import cycles
+from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Positive
 from gnnpipe.splits.split import Fold
 from gnnpipe.tasks.task import Views

@@ -8,7 +8,7 @@ import numpy as np
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Arrays
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 
 class Augment(ABC):
@@ -53,7 +53,7 @@ class StepAugment:
         """The pieces of a training view that one epoch visits."""
         yield view
 
-    def amend(self, step: Step, state: Arrays) -> Step:
+    def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         return step
 
 

@@ -12,7 +12,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.hints import Arrays
 from gnnpipe.splits.split import Fold
 from gnnpipe.tasks.task import Views
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 
 class Chain:
@@ -75,7 +75,7 @@ class Chain:
     def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
         return (self.sampler or StepAugment()).divide(view, rng)
 
-    def amend(self, step: Step) -> Step:
+    def amend(self, step: BatchPlan) -> BatchPlan:
         for name, per_step in self.each_step.items():
             step = per_step.amend(step, self.state[name])
         return step

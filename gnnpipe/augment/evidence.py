@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnnpipe.algorithms.simple import incoming
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.lazy import as_dense, loaded
 from gnnpipe.tasks.view import View

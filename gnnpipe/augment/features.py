@@ -7,15 +7,15 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import Ge, Le
 
-from gnnpipe.algorithms import centrality, cycles, graphlets, spectral, walks
-from gnnpipe.algorithms.simple import Simple
 from gnnpipe.augment.base import Augment, over_budget
-from gnnpipe.cache import Cache
 from gnnpipe.console import say
 from gnnpipe.graph import Graph, join_columns
+from gnnpipe.graph.algorithms import centrality, cycles, graphlets, spectral, walks
+from gnnpipe.graph.algorithms.simple import Simple
+from gnnpipe.graph.cache import Cache
+from gnnpipe.graph.neighbors import first_entries
 from gnnpipe.hints import Array, Arrays, Count, NonNegative, Positive, Share
 from gnnpipe.lazy import loaded
-from gnnpipe.neighbors import first_entries
 
 _SAMPLED_WALKS = 200
 

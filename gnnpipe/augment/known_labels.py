@@ -10,7 +10,7 @@ from gnnpipe.augment.base import StepAugment
 from gnnpipe.graph import distinct
 from gnnpipe.hints import Array, Arrays, Share
 from gnnpipe.ops.jit import kernel
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 # A mean over n edges is drawn towards that of all edges as if there were this many more.
 _PRIOR_EDGES = 2
@@ -42,7 +42,7 @@ class KnownLabels(StepAugment):
             state["levels"] = np.unique(np.nanquantile(labels, _LEVELS, method="lower"))
         return state
 
-    def amend(self, step: Step, state: Arrays) -> Step:
+    def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         view, examples = step.view, step.examples
         if view not in self._tables:
             self._tables[view] = _Table(view, state)

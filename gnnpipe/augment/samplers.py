@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import MinLen
 
-from gnnpipe.algorithms.walks import visited
 from gnnpipe.augment.base import StepAugment
 from gnnpipe.graph import Graph, distinct, ranges
+from gnnpipe.graph.algorithms.walks import visited
 from gnnpipe.hints import Array, Arrays, Count
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.random import draw_seed
 from gnnpipe.splits.regions import grow_regions
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 
 @dataclass
@@ -26,7 +26,7 @@ class NeighborSampling(StepAugment):
     fanouts: Annotated[tuple[Count, ...], MinLen(1)]
     batch_size: Count | None = None
 
-    def amend(self, step: Step, state: Arrays) -> Step:
+    def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         return replace(step, fanouts=self.fanouts) if step.training else step
 
 

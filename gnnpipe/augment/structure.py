@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from gnnpipe.algorithms.simple import incoming
 from gnnpipe.augment.base import Augment, StepAugment, over_budget
-from gnnpipe.cache import Cache
 from gnnpipe.console import in_chunks
 from gnnpipe.graph import VIRTUAL, Graph, join_columns, offsets
+from gnnpipe.graph.algorithms.simple import incoming
+from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array, Arrays, Count, Positive, Rate
 from gnnpipe.lazy import loaded
-from gnnpipe.tasks.view import Step
+from gnnpipe.tasks.view import BatchPlan
 
 
 @dataclass
@@ -138,5 +138,5 @@ class DropEdge(StepAugment):
 
     rate: Rate
 
-    def amend(self, step: Step, state: Arrays) -> Step:
+    def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         return replace(step, drop=self.rate) if step.training else step

@@ -9,7 +9,7 @@ from gnnpipe.augment.base import StepAugment
 from gnnpipe.graph import Graph, incidence
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import as_dense, loaded
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 _WIDEST = 1024
 # Keeps a feature that hardly any training graph has from becoming huge.
@@ -26,7 +26,7 @@ class Summary(StepAugment):
         rows = self._table(view.graph)[view.examples.anchors[:, 0]]
         return {"mean": rows.mean(axis=0), "spread": rows.std(axis=0) + _LEAST_SPREAD}
 
-    def amend(self, step: Step, state: Arrays) -> Step:
+    def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         rows = self._table(step.view.graph)[step.examples.anchors[:, 0]]
         x = ((rows - state["mean"]) / state["spread"]).astype(np.float32)
         return replace(step, examples=replace(step.examples, x=x))

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gnnpipe.cache import Cache, digest
+from gnnpipe.data.schema import Column, ColumnKind
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, distinct, rows
+from gnnpipe.graph.cache import Cache, digest
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import LazyRows, Matrix, pieces, stored_values
-from gnnpipe.schema import Column, ColumnKind
 from gnnpipe.splits.split import STAGES, Split
 
 # Node ids and adjacency entries are int32, and each undirected edge and each loop takes entries.

@@ -8,7 +8,6 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gnnpipe.cache import Cache
 from gnnpipe.data.dataset import (
     Dataset,
     Request,
@@ -19,6 +18,7 @@ from gnnpipe.data.dataset import (
     with_labels,
 )
 from gnnpipe.errors import UserError, unknown
+from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array
 from gnnpipe.splits.split import STAGES
 

@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnnpipe import ops
-from gnnpipe.batch import Needs, OnDemand, Tiles
+from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array, Count, Rate
 from gnnpipe.nn.layers import Linear, map_targets
 from gnnpipe.nn.norm import NORMS, BatchNorm
-from gnnpipe.nn.stock import Stock, make_layer
+from gnnpipe.nn.pyg_adapter import PygAdapter, make_layer
 from gnnpipe.ops import Adjacency, Features
-from gnnpipe.schema import Schema
+from gnnpipe.sampling.batch import ChunkedBlock, LazyFeatures, ModelNeeds
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Stack:
     plain_last: bool
 
 
-class Level(nn.Module):
+class StackLayer(nn.Module):
     """conv, residual, norm, activation, dropout."""
 
     def __init__(
@@ -85,8 +85,8 @@ class Encoder(nn.Module):
         self.stack = stack
         widths = [stack.hidden] * (stack.layers - 1) + [stack.out or stack.hidden]
         probe = make_layer(conv, stack.hidden, stack.hidden, schema.edge_features)
-        is_stock = isinstance(probe, Stock)
-        needs_dense = is_stock or (stack.residual is True and schema.features == widths[0])
+        is_pyg = isinstance(probe, PygAdapter)
+        needs_dense = is_pyg or (stack.residual is True and schema.features == widths[0])
         projects = not probe.takes_raw or (schema.sparse and needs_dense)
         self.project = Linear(schema.features, stack.hidden) if projects else None
 
@@ -102,11 +102,11 @@ class Encoder(nn.Module):
                 width,
                 schema.edge_features,
             )
-            self.levels.append(Level(layer, width_in, width, stack, last and stack.plain_last))
+            self.levels.append(StackLayer(layer, width_in, width, stack, last and stack.plain_last))
             width_in = width
         self.width = sum(widths) if stack.jk == "cat" else widths[-1]
-        self.needs = Needs(
-            stack.layers, bool(probe.reads_edges), not is_stock, stack.norm == "batch"
+        self.needs = ModelNeeds(
+            stack.layers, bool(probe.reads_edges), not is_pyg, stack.norm == "batch"
         )
         if stack.jk in ("max", "sum") and len(set(widths)) > 1:
             raise UserError(
@@ -115,17 +115,21 @@ class Encoder(nn.Module):
         if schema.sparse:
             _store_by_column(self.project or self.levels[0], schema.features)
 
-    def forward(self, x: Features | OnDemand, blocks: list[Adjacency | Tiles]) -> Tensor:
+    def forward(self, x: Features | LazyFeatures, blocks: list[Adjacency | ChunkedBlock]) -> Tensor:
         h: Any = (
-            OnDemand(lambda rows: self._inputs(x.rows(rows)))
-            if isinstance(x, OnDemand)
+            LazyFeatures(lambda rows: self._inputs(x.rows(rows)))
+            if isinstance(x, LazyFeatures)
             else self._inputs(x)
         )
         last = blocks[-1]
-        rows = last.num_targets if isinstance(last, Tiles) else last.shape[0]
+        rows = last.num_targets if isinstance(last, ChunkedBlock) else last.shape[0]
         outputs = []
-        for level, block in zip(self.levels, blocks, strict=True):
-            h = out = _by_tiles(level, h, block) if isinstance(block, Tiles) else level(h, block)
+        for stack_layer, block in zip(self.levels, blocks, strict=True):
+            h = out = (
+                _by_tiles(stack_layer, h, block)
+                if isinstance(block, ChunkedBlock)
+                else stack_layer(h, block)
+            )
             if self.stack.jk:
                 outputs.append(out[:rows])
         if self.stack.jk == "cat":
@@ -143,15 +147,15 @@ class Encoder(nn.Module):
         return x if self.project is None else self.project(x)
 
 
-def _by_tiles(level: nn.Module, x: Tensor | OnDemand, tiles: Tiles) -> Tensor:
+def _by_tiles(stack_layer: nn.Module, x: Tensor | LazyFeatures, tiles: ChunkedBlock) -> Tensor:
     def rows(sources: Array) -> Features:
-        if isinstance(x, OnDemand):
+        if isinstance(x, LazyFeatures):
             return x.rows(sources)
         return x.index_select(0, torch.from_numpy(sources).to(x.device))
 
     out, done = None, 0
     for sources, block in tiles.pieces():
-        piece = level(rows(sources), block)
+        piece = stack_layer(rows(sources), block)
         out = piece.new_empty(tiles.num_targets, piece.shape[1]) if out is None else out
         out[done : done + len(piece)] = piece
         done += len(piece)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from gnnpipe.batch import Batch
+from gnnpipe.data.schema import Schema
 from gnnpipe.nn.encoder import Encoder, Stack
 from gnnpipe.nn.heads.base import Head, mlp
-from gnnpipe.schema import Schema
+from gnnpipe.sampling.batch import Batch
 
 
 class Model(nn.Module):

@@ -9,8 +9,9 @@ from pathlib import Path
 from gnnpipe.console import say
 from gnnpipe.errors import UserError
 from gnnpipe.pipeline import Options, Pipeline, Prepared
-from gnnpipe.runs import display, files
-from gnnpipe.runs.folder import RunFolder, readable
+from gnnpipe.runs import display
+from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.run_folder import RunFolder, readable
 from gnnpipe.runs.result import Result
 from gnnpipe.training import checkpoint
 from gnnpipe.training.learner import Learner

@@ -4,15 +4,15 @@ import numpy as np
 from rich.table import Table
 from scipy.sparse.csgraph import connected_components
 
-from gnnpipe.algorithms.simple import incoming
 from gnnpipe.augment.footprint import full_batch_bytes
 from gnnpipe.config import Config
 from gnnpipe.console import console, say
+from gnnpipe.data.schema import Labels
 from gnnpipe.graph import Graph, distinct
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.lazy import count_nonzero
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import display
-from gnnpipe.schema import Labels
 from gnnpipe.tasks.view import View
 
 _CLASSES_SHOWN = 8

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 
 from gnnpipe import config
-from gnnpipe.batch import Needs
 from gnnpipe.console import quietly, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.tables.pairs import read_pairs
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, rows
 from gnnpipe.hints import Array, Count, Seed
+from gnnpipe.inference import output
+from gnnpipe.inference.top_links import top_links
 from gnnpipe.nn.model import Model
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.runs import output
-from gnnpipe.runs.folder import RunFolder, SavedFit
-from gnnpipe.runs.top_links import top_links
-from gnnpipe.runs.trust import check_trust
+from gnnpipe.runs.folder.run_folder import RunFolder, SavedFit
+from gnnpipe.runs.folder.trust import check_trust
+from gnnpipe.sampling.batch import ModelNeeds
 from gnnpipe.sampling.loader import Loader
 from gnnpipe.tasks.view import Examples, View
 from gnnpipe.training.encoding import encoded
@@ -220,7 +220,7 @@ class Predictor:
         view = task.whole(replace(dataset, labels=labels), ids, known, self.saved.fold.timed)
         return encoded(view, dataset, self.schema, self.objective)
 
-    def _loader(self, view: View, needs: Needs) -> Loader:
+    def _loader(self, view: View, needs: ModelNeeds) -> Loader:
         return self.pipeline.loaders({"test": [self.chain.apply(view)]}, self.chain, needs)["test"]
 
     def test_view(self, dataset: Dataset) -> View:

@@ -11,18 +11,19 @@ from torch import nn
 
 from gnnpipe import config as configs
 from gnnpipe.config import Config
+from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
-from gnnpipe.memo import Memo
 from gnnpipe.pipeline import Pipeline, Prepared
-from gnnpipe.ranks import Ranks
-from gnnpipe.runs import display, files
+from gnnpipe.runs import display
 from gnnpipe.runs.fit import fit
-from gnnpipe.runs.folder import INCIDENTAL, RunFolder, learning_settings
+from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.run_folder import INCIDENTAL, RunFolder, learning_settings
+from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.result import Result, whole_run
-from gnnpipe.runs.trust import check_trust
 from gnnpipe.splits.split import Fold
+from gnnpipe.training.ranks import Ranks
 
 
 @dataclass(frozen=True)

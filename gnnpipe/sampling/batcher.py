@@ -6,49 +6,49 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from gnnpipe.algorithms.colours import first_of_colour
-from gnnpipe.batch import Batch, Needs, OnDemand, Tiles, send
 from gnnpipe.graph import Graph, distinct, offsets
+from gnnpipe.graph.algorithms.colours import first_of_colour
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency, Features
 from gnnpipe.ops.derive import group_by
-from gnnpipe.sampling.blocks import ALL, Cutter, Thinning
+from gnnpipe.sampling.batch import Batch, ChunkedBlock, LazyFeatures, ModelNeeds, send
 from gnnpipe.sampling.common_neighbors import common_neighbors
 from gnnpipe.sampling.features import FeatureStore
-from gnnpipe.tasks.view import Step
+from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, NeighborSampler
+from gnnpipe.tasks.view import BatchPlan
 
 _NEARLY_ALL = 0.75
 TILE_ENTRIES, _TILE_CELLS = 1 << 21, 1 << 26
 
-Blocks = list[Adjacency | Tiles]
+Blocks = list[Adjacency | ChunkedBlock]
 
 
-class Batcher:
+class BatchBuilder:
     """Cuts batches from one augmented graph on the host. What they share goes to the device once.
 
     Nodes that cannot reach an example are left out wherever that changes nothing.
     With `tiled`, evaluation runs layer by layer over a bounded number of edges at a time.
     """
 
-    def __init__(self, graph: Graph, needs: Needs, device: torch.device, tiled: bool) -> None:
+    def __init__(self, graph: Graph, needs: ModelNeeds, device: torch.device, tiled: bool) -> None:
         self.graph, self.needs, self.device = graph, needs, device
-        self.cutter, self.features = Cutter(graph), FeatureStore(graph.x, device)
+        self.sampler, self.features = NeighborSampler(graph), FeatureStore(graph.x, device)
         width = max(1, graph.x.size // graph.num_nodes)
         # A tile reads a row for each entry at most, and no more rows than there are.
         narrow = graph.x.size <= _TILE_CELLS
         self.tile = TILE_ENTRIES if narrow else max(1, min(TILE_ENTRIES, _TILE_CELLS // width))
         self.tiled = tiled and needs.local and graph.num_entries + graph.num_nodes > self.tile
 
-    def __call__(self, step: Step) -> Batch:
+    def __call__(self, step: BatchPlan) -> Batch:
         view, examples = step.view, step.examples
         hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
-        thinning = Thinning(hidden, step.drop, step.seed)
+        edge_filter = EdgeFilter(hidden, step.drop, step.seed)
         anchors = members = sizes = groups = None
         nodes: Array | None
         if view.level == "graph":
             graphs = examples.anchors[:, 0]
             nodes = self.graph.nodes_of(graphs)
-            blocks, sizes = self._closed(nodes, thinning), self.graph.sizes[graphs].tolist()
+            blocks, sizes = self._closed(nodes, edge_filter), self.graph.sizes[graphs].tolist()
             count = len(nodes)
             real = np.arange(count, dtype=np.int32)
             real = real if self.graph.node_type is None else real[self.graph.is_real[nodes]]
@@ -63,17 +63,17 @@ class Batcher:
                     hidden = view.graph.joins(step.hidden)
                 ptr, shared = common_neighbors(view.graph, examples.anchors, hidden)
                 read.append(self._ids(step, shared))
-            blocks, nodes, head_rows = self._reaching(read, step, thinning)
+            blocks, nodes, head_rows = self._reaching(read, step, edge_filter)
             if head_rows is not None:
-                read = [self.cutter.positions(ids, head_rows) for ids in read]
+                read = [self.sampler.positions(ids, head_rows) for ids in read]
             count = self.graph.num_nodes if head_rows is None else len(head_rows)
             if view.level != "node" or not np.array_equal(read[0][:, 0], np.arange(count)):
                 anchors = torch.from_numpy(read[0].astype(np.int32))
             if self.needs.common_neighbors:
                 members = Adjacency.from_arrays(ptr, read[1], count)
-        x: Features | OnDemand
-        if nodes is not None and isinstance(blocks[0], Tiles):
-            x = OnDemand(lambda positions: self.features(step, nodes[positions]))
+        x: Features | LazyFeatures
+        if nodes is not None and isinstance(blocks[0], ChunkedBlock):
+            x = LazyFeatures(lambda positions: self.features(step, nodes[positions]))
         else:
             x = self.features(step, nodes)
         example_x = None if examples.x is None else torch.from_numpy(examples.x)
@@ -82,11 +82,11 @@ class Batcher:
             x, blocks, target, anchors, members, sizes, example_x, groups, None, step.repeats
         ).to(self.device)
 
-    def _ids(self, step: Step, nodes: Array) -> Array:
+    def _ids(self, step: BatchPlan, nodes: Array) -> Array:
         return self.graph.ids_from(step.view.graph, nodes)
 
     def _reaching(
-        self, read: list[Array], step: Step, thinning: Thinning
+        self, read: list[Array], step: BatchPlan, edge_filter: EdgeFilter
     ) -> tuple[Blocks, Array | None, Array | None]:
         """Blocks that give the embeddings of `read`, their input nodes, and the head's rows.
 
@@ -97,14 +97,16 @@ class Batcher:
         if self.tiled and not step.training:
             return *self._tiles(seeds), seeds
         exact = needs.local and not (step.training and needs.batch_statistics)
-        if (exact or step.fanouts) and (found := self._layered(seeds, step, thinning)):
+        if (exact or step.fanouts) and (found := self._layered(seeds, step, edge_filter)):
             return *found, seeds
         if graph.num_graphs > 1:
             nodes = graph.nodes_of(distinct(graph.graph_of[seeds]))
-            return self._closed(nodes, thinning), nodes, nodes
-        if thinning.drop:
-            return self._closed(np.arange(graph.num_nodes), thinning), None, None
-        block = self._whole if thinning.hidden is None else self.cutter.whole(thinning.hidden)
+            return self._closed(nodes, edge_filter), nodes, nodes
+        if edge_filter.drop:
+            return self._closed(np.arange(graph.num_nodes), edge_filter), None, None
+        block = (
+            self._whole if edge_filter.hidden is None else self.sampler.whole(edge_filter.hidden)
+        )
         return [block] * needs.layers, None, None
 
     def _union(self, read: list[Array]) -> Array:
@@ -115,11 +117,13 @@ class Batcher:
             wanted[ids] = True
         return np.flatnonzero(wanted)
 
-    def _closed(self, nodes: Array, thinning: Thinning) -> Blocks:
+    def _closed(self, nodes: Array, edge_filter: EdgeFilter) -> Blocks:
         """For nodes that no edge enters from outside, one block serves every layer."""
-        return [self.cutter.around(nodes, thinning)[0]] * self.needs.layers
+        return [self.sampler.around(nodes, edge_filter)[0]] * self.needs.layers
 
-    def _layered(self, nodes: Array, step: Step, thinning: Thinning) -> tuple[Blocks, Array] | None:
+    def _layered(
+        self, nodes: Array, step: BatchPlan, edge_filter: EdgeFilter
+    ) -> tuple[Blocks, Array] | None:
         """None if, with no sampling, some layer would have to compute nearly all nodes anyway."""
         blocks: Blocks = []
         fanouts, everyone, ptr = step.fanouts, self.graph.num_nodes, self.graph.neighbors.ptr
@@ -133,7 +137,9 @@ class Batcher:
             if goes_on and (ptr[nodes + 1] - ptr[nodes] + 1).sum() > everyone:
                 return None
             fanout = (fanouts[min(hop, len(fanouts) - 1)] if fanouts else ALL) * self.needs.edges
-            block, nodes = self.cutter.around(nodes, thinning, fanout, thinning.seed + hop + 1)
+            block, nodes = self.sampler.around(
+                nodes, edge_filter, fanout, edge_filter.seed + hop + 1
+            )
             blocks.insert(0, block)
         return blocks, nodes
 
@@ -143,18 +149,18 @@ class Batcher:
         blocks: Blocks = []
         frontier = nodes
         for _ in range(self.needs.layers):
-            blocks.insert(0, Tiles(len(nodes), partial(self._pieces, nodes, position)))
+            blocks.insert(0, ChunkedBlock(len(nodes), partial(self._pieces, nodes, position)))
             reached = np.zeros(self.graph.num_nodes, bool)
-            for run in self.cutter.runs(frontier, self.tile) if len(frontier) else ():
-                reached[self.cutter.around(run, Thinning(), ALL * self.needs.edges)[1]] = True
+            for run in self.sampler.runs(frontier, self.tile) if len(frontier) else ():
+                reached[self.sampler.around(run, EdgeFilter(), ALL * self.needs.edges)[1]] = True
             frontier = np.flatnonzero(reached & (position < 0))
             position[frontier] = len(nodes) + np.arange(len(frontier))
             nodes = np.append(nodes, frontier)
         return blocks, nodes
 
     def _pieces(self, targets: Array, position: Array) -> Iterator[tuple[Array, Adjacency]]:
-        for run in self.cutter.runs(targets, self.tile):
-            block, sources = self.cutter.around(run, Thinning(), ALL * self.needs.edges)
+        for run in self.sampler.runs(targets, self.tile):
+            block, sources = self.sampler.around(run, EdgeFilter(), ALL * self.needs.edges)
             yield position[sources], send(block, self.device)
 
     @cached_property
@@ -165,19 +171,19 @@ class Batcher:
 
     @cached_property
     def _whole(self) -> Adjacency:
-        return send(self.cutter.whole(), self.device)
+        return send(self.sampler.whole(), self.device)
 
 
-class Batchers:
-    """One `Batcher` per graph of a fit, so that stages that see the same graph share its tensors."""
+class BatchBuilders:
+    """One `BatchBuilder` per graph of a fit, so that stages that see the same graph share its tensors."""
 
     def __init__(
-        self, graphs: Iterable[Graph], needs: Needs, device: torch.device, tiled: bool
+        self, graphs: Iterable[Graph], needs: ModelNeeds, device: torch.device, tiled: bool
     ) -> None:
-        self._make = partial(Batcher, needs=needs, device=device, tiled=tiled)
+        self._make = partial(BatchBuilder, needs=needs, device=device, tiled=tiled)
         self._kept = {graph: self._make(graph) for graph in graphs}
         self.device = device
         self.fit_device = all(batcher.features.fit_device for batcher in self._kept.values())
 
-    def __call__(self, step: Step) -> Batch:
+    def __call__(self, step: BatchPlan) -> Batch:
         return (self._kept.get(step.view.inputs) or self._make(step.view.inputs))(step)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gnnpipe.graph import Graph, offsets
+from gnnpipe.graph.neighbors import first_entry
 from gnnpipe.hints import Array
-from gnnpipe.neighbors import first_entry
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.batch import send
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, loaded
 from gnnpipe.ops import Adjacency, Features
-from gnnpipe.tasks.view import Step
+from gnnpipe.sampling.batch import send
+from gnnpipe.tasks.view import BatchPlan
 
 
 class FeatureStore:
@@ -23,7 +23,7 @@ class FeatureStore:
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
         self.fit_device = 4 * x.size <= free / 2
 
-    def __call__(self, step: Step, nodes: Array | None) -> Features:
+    def __call__(self, step: BatchPlan, nodes: Array | None) -> Features:
         """The rows of `nodes`, or all, with the step's own columns."""
         if nodes is None and not step.columns:
             return self._all

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 
 from gnnpipe.augment.chain import Chain
-from gnnpipe.batch import Batch, send
 from gnnpipe.graph import distinct, ranges
 from gnnpipe.hints import Array
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.random import draw_seed
-from gnnpipe.ranks import Ranks
-from gnnpipe.sampling.batcher import Batchers
+from gnnpipe.sampling.batch import Batch, send
+from gnnpipe.sampling.batcher import BatchBuilders
 from gnnpipe.sampling.prefetch import prefetched
-from gnnpipe.tasks.view import Step, View
+from gnnpipe.tasks.view import BatchPlan, View
 
 # Evaluation keeps no activations, so it takes more graphs at a time.
 _EVALUATION_FACTOR = 8
@@ -33,11 +32,12 @@ class Loader:
 
     views: list[View]
     chain: Chain
-    batcher: Batchers
+    batcher: BatchBuilders
     batch_size: int | None
     most_steps: int | None
     training: bool
-    ranks: Ranks
+    rank: int
+    world_size: int
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch | None]:
         """None stands for a step in which this rank has no example."""
@@ -52,11 +52,11 @@ class Loader:
         # On the CPU, the step itself keeps every core busy.
         return batches if device.type == "cpu" else prefetched(batches, device)
 
-    def steps(self, rng: np.random.Generator) -> Iterator[Step]:
+    def steps(self, rng: np.random.Generator) -> Iterator[BatchPlan]:
         if not self.training:
             for view in self.views:
                 for index in self._evaluation_groups(view):
-                    yield self.chain.amend(Step(view, view.examples[index], training=False))
+                    yield self.chain.amend(BatchPlan(view, view.examples[index], training=False))
             return
         for position in rng.permutation(len(self.views)):
             for view in self.chain.divide(self.views[position], rng):
@@ -67,15 +67,17 @@ class Loader:
                         examples = examples.with_negatives(
                             view.negatives.draw(examples.anchors, rng)
                         )
-                    yield self.chain.amend(Step(view, examples, True, hidden, seed=draw_seed(rng)))
+                    yield self.chain.amend(
+                        BatchPlan(view, examples, True, hidden, seed=draw_seed(rng))
+                    )
 
     @cached_property
     def _fixed(self) -> list[Batch | None]:
         steps = self.steps(np.random.default_rng(0))
         return [self._own_share(replace(step, repeats=True)) for step in steps]
 
-    def _own_share(self, step: Step) -> Batch | None:
-        if self.ranks.size == 1:
+    def _own_share(self, step: BatchPlan) -> Batch | None:
+        if self.world_size == 1:
             return self.batcher(step)
         view, examples = step.view, step.examples
         turn = np.arange(len(examples))
@@ -83,7 +85,7 @@ class Loader:
             # So that each graph is computed by one rank.
             owner = view.graph.graph_of[examples.anchors[:, 0]]
             turn = distinct(owner).searchsorted(owner)
-        if not len(own := examples[turn % self.ranks.size == self.ranks.rank]):
+        if not len(own := examples[turn % self.world_size == self.rank]):
             return None
         everyone = send(torch.from_numpy(examples.labels), self.batcher.device)
         return replace(self.batcher(replace(step, examples=own)), all_targets=everyone)

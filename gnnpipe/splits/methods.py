@@ -30,11 +30,11 @@ _MAX_STRATA = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class SplitItems:
     """The `ids` to divide. The other arrays are indexed by id.
 
     Attributes:
-        ties: Units with equal values stay in one part, when the division is random.
+        ties: SplitItems with equal values stay in one part, when the division is random.
         names: What a split file calls them, if not by number.
     """
 
@@ -48,7 +48,7 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Method:
+class SplitMethod:
     by: By
     ratios: tuple[Positive, Positive, Positive]
     seed: Seed
@@ -64,7 +64,7 @@ class Method:
         if self.column is not None and self.by not in ("group", "column", "kfold"):
             raise UserError("split.column needs split.by=column, group or kfold.")
 
-    def divide(self, units: Units) -> tuple[By, list[Split]]:
+    def divide(self, units: SplitItems) -> tuple[By, list[Split]]:
         """The splits, and the method that `auto` stood for."""
         by = self.by
         if by == "auto":
@@ -78,23 +78,23 @@ class Method:
         splits: list[Split] = getattr(self, f"_by_{by}")(units)
         return by, splits
 
-    def _by_public(self, units: Units) -> list[Split]:
+    def _by_public(self, units: SplitItems) -> list[Split]:
         if not units.public:
             raise UserError("This data has no published split for this task. Use split.by=random.")
         return [split.among(units.ids) for split in units.public]
 
-    def _by_random(self, units: Units) -> list[Split]:
+    def _by_random(self, units: SplitItems) -> list[Split]:
         return [self._cut(units.ids, self._shuffled(units, units.ties))]
 
-    def _by_group(self, units: Units) -> list[Split]:
+    def _by_group(self, units: SplitItems) -> list[Split]:
         return [self._cut(units.ids, self._shuffled(units, self._column(units)))]
 
-    def _by_time(self, units: Units) -> list[Split]:
+    def _by_time(self, units: SplitItems) -> list[Split]:
         if units.time is None:
             raise UserError("split.by=time needs a time for each example, and this data has none.")
         return [self._cut(units.ids, _codes(units.time[units.ids]))]
 
-    def _by_scaffold(self, units: Units) -> list[Split]:
+    def _by_scaffold(self, units: SplitItems) -> list[Split]:
         """Common scaffolds train and the rarest test, as in MoleculeNet."""
         if "scaffold" not in units.columns:
             raise UserError(
@@ -105,7 +105,7 @@ class Method:
         noise = np.random.default_rng(self.seed).random(len(sizes))
         return [self._cut(units.ids, np.lexsort([noise, -sizes]).argsort()[group])]
 
-    def _by_kfold(self, units: Units) -> list[Split]:
+    def _by_kfold(self, units: SplitItems) -> list[Split]:
         """Each fold tests once; validation is a stratified share of the others."""
         ties = units.ties if self.column is None else self._column(units)
         fold = self._shuffled(units, ties, deal=True) % self.folds
@@ -117,7 +117,7 @@ class Method:
             splits.append(Split(inner.train, inner.val, units.ids[~rest]))
         return splits
 
-    def _by_column(self, units: Units) -> list[Split]:
+    def _by_column(self, units: SplitItems) -> list[Split]:
         values, index = np.unique(self._column(units)[units.ids], return_inverse=True)
         names = [str(value).strip().lower().removesuffix(".0") for value in values]
         parts = {**_PART_NAMES, "0": 0, "1": 1, "2": 2, **dict.fromkeys(_NO_PART, -1)}
@@ -125,7 +125,7 @@ class Method:
             raise unknown(f"part in column '{self.column}',", strange[0], (*STAGES, "0", "1", "2"))
         return [Split.from_parts(units.ids, np.array([parts[name] for name in names])[index])]
 
-    def _by_file(self, units: Units) -> list[Split]:
+    def _by_file(self, units: SplitItems) -> list[Split]:
         if self.path is None:
             raise UserError(
                 "split.by=file needs split.path, a JSON file of train, val and test ids."
@@ -151,7 +151,7 @@ class Method:
             raise UserError(f"{self.path} must list examples by their numbers, 0 to {count - 1}.")
         return [split.among(units.ids) for split in splits]
 
-    def _column(self, units: Units) -> Array:
+    def _column(self, units: SplitItems) -> Array:
         if self.column is None:
             raise UserError(
                 f"split.by={self.by} needs split.column, one of {sorted(units.columns)}."
@@ -160,7 +160,7 @@ class Method:
             raise unknown("split.column", self.column, units.columns)
         return units.columns[self.column]
 
-    def _shuffled(self, units: Units, ties: Array | None, deal: bool = False) -> Array:
+    def _shuffled(self, units: SplitItems, ties: Array | None, deal: bool = False) -> Array:
         """A random rank per unit, shared within ties, that spreads each class evenly.
 
         Every run of ranks then has the classes in proportion or, with `deal`, every n-th rank.
@@ -202,7 +202,7 @@ def _codes(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _strata(units: Units) -> Array | int:
+def _strata(units: SplitItems) -> Array | int:
     if units.labels is None or units.labels.ndim > 1:
         return 0
     codes = _codes(units.labels[units.ids])

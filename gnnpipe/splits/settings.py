@@ -9,7 +9,7 @@ import numpy as np
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, rows
 from gnnpipe.hints import Array
-from gnnpipe.splits.methods import Method, Units
+from gnnpipe.splits.methods import SplitItems, SplitMethod
 from gnnpipe.splits.regions import grow_regions
 from gnnpipe.splits.split import STAGES, Fold, Split
 
@@ -26,11 +26,13 @@ class Examples(Protocol):
 
 
 @dataclass(frozen=True)
-class Setting(Method, ABC):
+class SplitSetting(SplitMethod, ABC):
     @abstractmethod
-    def make_folds(self, graph: Graph, units: Units, task: Examples) -> list[Fold]: ...
+    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]: ...
 
-    def _examples_within(self, nodes: Split, graph: Graph, units: Units, task: Examples) -> Split:
+    def _examples_within(
+        self, nodes: Split, graph: Graph, units: SplitItems, task: Examples
+    ) -> Split:
         part = np.full(graph.num_nodes, -1, np.int8)
         for index, stage in enumerate(STAGES):
             part[nodes[stage]] = index
@@ -41,21 +43,21 @@ class Setting(Method, ABC):
 
 
 @dataclass(frozen=True)
-class Transductive(Setting):
+class Transductive(SplitSetting):
     """Every stage sees all the nodes."""
 
-    def make_folds(self, graph: Graph, units: Units, task: Examples) -> list[Fold]:
+    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
         by, splits = self.divide(units)
         return [Fold(split, by) for split in splits]
 
 
 @dataclass(frozen=True)
-class Inductive(Setting):
+class Inductive(SplitSetting):
     """The nodes are divided, and the edges between the parts are cut."""
 
     attach: bool
 
-    def make_folds(self, graph: Graph, units: Units, task: Examples) -> list[Fold]:
+    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
         everyone = np.arange(graph.num_nodes)
         if task.level == "node":
             by, splits = self.divide(units)
@@ -85,10 +87,10 @@ class Inductive(Setting):
 
 
 @dataclass(frozen=True)
-class WholeGraphs(Setting):
+class WholeGraphs(SplitSetting):
     """Whole graphs are held out."""
 
-    def make_folds(self, graph: Graph, units: Units, task: Examples) -> list[Fold]:
+    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
         if graph.num_graphs < len(STAGES):
             others = (
                 "another dataset" if task.level == "graph" else "split=transductive or inductive"
@@ -108,11 +110,11 @@ def _nodes_of(graph: Graph, graphs: Split) -> Split:
     return Split(*(graph.nodes_of(graphs[stage]) for stage in STAGES))
 
 
-def _as_graphs(graph: Graph, units: Units, task: Examples) -> Units:
+def _as_graphs(graph: Graph, units: SplitItems, task: Examples) -> SplitItems:
     """The graphs that hold examples, each described by its first example."""
     owner = graph.graph_of[task.anchors(graph, units.ids)[:, 0]]
     graphs, first = np.unique(owner, return_index=True)
     speaker = np.zeros(len(graph.sizes), np.int64)
     speaker[graphs] = units.ids[first]
     columns = {name: column[speaker] for name, column in units.columns.items()}
-    return Units(graphs, time=rows(units.time, speaker), columns=columns)
+    return SplitItems(graphs, time=rows(units.time, speaker), columns=columns)

@@ -9,7 +9,7 @@ from gnnpipe.data.label_copies import gives_away
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Array
-from gnnpipe.splits.methods import Units
+from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views, time_windows
 from gnnpipe.tasks.view import Examples
@@ -37,7 +37,7 @@ class PairTask(Task):
 class EdgeTask(PairTask):
     level = "edge"
 
-    def units(self, dataset: Dataset) -> Units:
+    def units(self, dataset: Dataset) -> SplitItems:
         return replace(super().units(dataset), ties=dataset.graph.pair_keys(dataset.graph.edges))
 
     def examples(self, dataset: Dataset, ids: Array) -> Examples:

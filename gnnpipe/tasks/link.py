@@ -9,11 +9,11 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Count, Seed, Share
-from gnnpipe.splits.methods import Units
-from gnnpipe.splits.settings import Setting
+from gnnpipe.splits.methods import SplitItems
+from gnnpipe.splits.settings import SplitSetting
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.edge import PairTask
-from gnnpipe.tasks.negatives import Negatives
+from gnnpipe.tasks.negatives import NegativeSampler
 from gnnpipe.tasks.view import Examples, View
 
 Hardness = Literal["uniform", "hard"]
@@ -40,14 +40,14 @@ class LinkTask(PairTask):
     test_sees_val: bool
     seed: Seed
 
-    def units(self, dataset: Dataset) -> Units:
+    def units(self, dataset: Dataset) -> SplitItems:
         edges = dataset.graph.edges
         order = (
             np.arange(len(edges)) if dataset.time is None else dataset.time.argsort(kind="stable")
         )
         order = order[edges[order, 0] != edges[order, 1]]
         _, first = np.unique(dataset.graph.pair_keys(edges[order]), return_index=True)
-        return Units(
+        return SplitItems(
             np.sort(order[first]), None, None, dataset.time, dataset.columns, dataset.public
         )
 
@@ -57,7 +57,7 @@ class LinkTask(PairTask):
     def scored(self, ids: Array, rng: np.random.Generator) -> Array:
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
 
-    def folds(self, dataset: Dataset, setting: Setting) -> list[Fold]:
+    def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
         return [self._with_negatives(dataset, fold) for fold in super().folds(dataset, setting)]
 
     def examples(self, dataset: Dataset, ids: Array) -> Examples:
@@ -77,7 +77,7 @@ class LinkTask(PairTask):
         # A time window's links are not in its graph, yet must not be drawn as negatives.
         known = _with_edges(view.graph, view.examples.anchors) if fold.timed else view.graph
         walked = view.graph if self.negatives == "hard" else None
-        view = replace(view, negatives=Negatives(known, self.negatives_per_link, walked))
+        view = replace(view, negatives=NegativeSampler(known, self.negatives_per_link, walked))
         if fold.timed or self.supervision == "all":
             return view
         view = replace(view, hide_share=self.share)
@@ -101,7 +101,7 @@ class LinkTask(PairTask):
             walked = (
                 self.visible(dataset, fold, stage, ids) if self.eval_negatives == "hard" else None
             )
-            sampler = Negatives(known, self.eval_negatives_per_link, walked)
+            sampler = NegativeSampler(known, self.eval_negatives_per_link, walked)
             links = dataset.graph.edges[ids]
             if fold.nodes is None:
                 negatives[stage] = sampler.draw(links, rng)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from gnnpipe.graph import Graph, distinct, rows
+from gnnpipe.graph.neighbors import first_entry
 from gnnpipe.hints import Array
-from gnnpipe.neighbors import first_entry
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, draw_seed
@@ -19,7 +19,7 @@ _HARD_ATTEMPTS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Negatives:
+class NegativeSampler:
     """Never an edge of `known`, never a loop, in the link's own graph and on the same sides.
 
     A hard negative keeps one end of its link and takes the other from a short walk on `walked`,
@@ -30,7 +30,7 @@ class Negatives:
     per_link: int
     walked: Graph | None = None
 
-    def among(self, nodes: Array) -> Negatives:
+    def among(self, nodes: Array) -> NegativeSampler:
         walked = self.walked and self.walked.subgraph(nodes)[0]
         return replace(self, known=self.known.subgraph(nodes)[0], walked=walked)
 

@@ -10,8 +10,8 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level
 from gnnpipe.hints import Array
-from gnnpipe.splits.methods import Units
-from gnnpipe.splits.settings import Setting
+from gnnpipe.splits.methods import SplitItems
+from gnnpipe.splits.settings import SplitSetting
 from gnnpipe.splits.split import STAGES, Fold, Stage
 from gnnpipe.tasks.view import Examples, View
 
@@ -24,7 +24,7 @@ _MAX_WINDOWS = 16
 class Task(ABC):
     level: ClassVar[Level]
 
-    def folds(self, dataset: Dataset, setting: Setting) -> list[Fold]:
+    def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
         units = self.units(dataset)
         folds = setting.make_folds(dataset.graph, units, self)
         for fold in folds:
@@ -53,7 +53,7 @@ class Task(ABC):
                 views[stage].append(view if nodes is None else view.among(nodes))
         return views
 
-    def units(self, dataset: Dataset) -> Units:
+    def units(self, dataset: Dataset) -> SplitItems:
         if dataset.labels is None:
             raise UserError(
                 f"task={self.level} needs {self.level} labels, and this data has none. "
@@ -61,7 +61,7 @@ class Task(ABC):
             )
         ids = dataset.labelled
         names = {"node": dataset.names.nodes, "graph": dataset.names.graphs}.get(self.level)
-        return Units(
+        return SplitItems(
             ids, dataset.labels, dataset.ties, dataset.time, dataset.columns, dataset.public, names
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from gnnpipe.graph import Graph, Level, join_columns, rows
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, loaded
-from gnnpipe.tasks.negatives import Negatives
+from gnnpipe.tasks.negatives import NegativeSampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class View:
     examples: Examples
     known: Examples
     hide_share: float | None = None
-    negatives: Negatives | None = None
+    negatives: NegativeSampler | None = None
     nodes: Array | None = None
     timed: bool = False
 
@@ -109,7 +109,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class BatchPlan:
     """The plan of one step, which per-step augmentations amend before it becomes a `Batch`.
 
     Attributes:

@@ -10,12 +10,12 @@ import scipy.sparse as sp
 import torch
 
 from gnnpipe import ops
+from gnnpipe.data.schema import Labels
 from gnnpipe.graph import Graph, incidence, join_columns, offsets
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, loaded, map_rows, pick_rows, pieces
-from gnnpipe.sampling.blocks import Cutter
 from gnnpipe.sampling.common_neighbors import common_neighbors
-from gnnpipe.schema import Labels
+from gnnpipe.sampling.neighbor_sampler import NeighborSampler
 from gnnpipe.tasks.task import Views
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import Objective, merit
@@ -110,7 +110,11 @@ def _for_nodes(training: list[View], labels: Labels) -> Candidates:
             start = np.zeros((view.graph.num_nodes, labels.outputs + 1), np.float32)
             known = _targets(view.known.labels, labels)
             start[view.known.anchors[:, 0]] = np.column_stack([known, np.ones(len(known))])
-            block = Cutter(view.graph if view.timed else view.graph.undirected).whole().normalized
+            block = (
+                NeighborSampler(view.graph if view.timed else view.graph.undirected)
+                .whole()
+                .normalized
+            )
             state = seeds = torch.from_numpy(start)
             for _ in range(_SPREAD_ROUNDS):
                 state = ops.aggregate(block, state).lerp_(seeds, 0.2)

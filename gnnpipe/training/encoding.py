@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from gnnpipe.augment.chain import Chain
-from gnnpipe.augment.tabular import encode, fit_columns, refuse_label_copies
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.encoding import encode, fit_columns, refuse_label_copies
+from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.lazy import pick_rows
-from gnnpipe.schema import Schema
 from gnnpipe.tasks.task import Views
-from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.tasks.view import BatchPlan, Examples, View
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 
 
@@ -59,7 +59,7 @@ def encoded(
 def measure(chain: Chain, view: View, schema: Schema) -> Schema:
     """Fills in the widths, from an augmented training view."""
     first = np.arange(1)
-    step = chain.amend(Step(view, view.examples[first], training=False))
+    step = chain.amend(BatchPlan(view, view.examples[first], training=False))
     x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
     if x.shape[1] == 0:
         raise UserError(

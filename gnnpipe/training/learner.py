@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from gnnpipe.batch import Batch
 from gnnpipe.nn.model import Model
-from gnnpipe.ranks import Ranks
+from gnnpipe.sampling.batch import Batch
 from gnnpipe.training.flat import update
 from gnnpipe.training.objectives import Objective
+from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.replay import CudaGraphs, Replayed
 
 Scores = dict[str, float]
@@ -78,8 +78,10 @@ class Learner:
         loss = self.objective.loss(out, batch.target)
         if (everyone := batch.all_targets) is not None:
             # So that the ranks' parts add up to the mean over the whole step.
-            mass = self.objective.mass
-            loss = loss * mass(batch.target) / mass(everyone).clamp(min=1e-30)
+            loss_denominator = self.objective.loss_denominator
+            loss = (
+                loss * loss_denominator(batch.target) / loss_denominator(everyone).clamp(min=1e-30)
+            )
             penalty = None if penalty is None else penalty * len(batch.target) / len(everyone)
         (loss if penalty is None else loss + penalty).backward()
         return loss.detach()

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gnnpipe.data.schema import LabelKind, Labels
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array, Count
-from gnnpipe.schema import LabelKind, Labels
 from gnnpipe.training import metrics
 
 Metric = Callable[[Array, Array], float]
@@ -79,7 +79,7 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def loss(self, out: Tensor, target: Tensor) -> Tensor: ...
 
-    def mass(self, target: Tensor) -> Tensor:
+    def loss_denominator(self, target: Tensor) -> Tensor:
         """What `loss` divides its sum by."""
         return (~target.isnan()).sum()
 
@@ -141,7 +141,7 @@ class Classification(Objective):
         logits = F.pad(out, (1, 0)) if out.shape[1] == 1 else out
         return F.cross_entropy(logits, target, self.weight, ignore_index=-1)
 
-    def mass(self, target: Tensor) -> Tensor:
+    def loss_denominator(self, target: Tensor) -> Tensor:
         return ((target >= 0) * (1 if self.weight is None else self.weight[target])).sum()
 
 

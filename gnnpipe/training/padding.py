@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gnnpipe.batch import Batch
 from gnnpipe.ops import Adjacency, Pattern
+from gnnpipe.sampling.batch import Batch
 
 
 def padded(batch: Batch) -> Batch | None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpipe.batch import Batch, Tiles
+from gnnpipe.sampling.batch import Batch, ChunkedBlock
 from gnnpipe.training.padding import padded
 
 Work = Callable[[], Tensor]
@@ -59,7 +59,7 @@ class Replayed:
         key: Hashable = batch
         if not batch.repeats and self.pads and (grown := padded(batch)):
             batch, key = grown, tuple(tensor.shape for tensor in grown.tensors())
-        elif not batch.repeats or isinstance(batch.blocks[0], Tiles):
+        elif not batch.repeats or isinstance(batch.blocks[0], ChunkedBlock):
             return self.compute(batch)
 
         if recording := self._seen.get(key):

@@ -6,10 +6,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnnpipe.algorithms.spectral import eigenvectors
 from gnnpipe.augment.known_labels import KnownLabels
 from gnnpipe.data.dataset import Dataset, make_graph, with_labels
-from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.graph.algorithms.spectral import eigenvectors
+from gnnpipe.tasks.view import BatchPlan, Examples, View
 from tests.support import from_networkx, prepare, random_dataset, random_graph, to_networkx
 
 EDGES = np.array([[0, 1], [0, 2], [3, 1], [1, 0], [3, 2]])
@@ -20,7 +20,7 @@ def ends_of(pairs, directed, node_type=None, hidden=False):
     known = Examples(np.arange(5), EDGES, np.array([1, 1, 0, 0, 0]))
     view, step = View("edge", graph, graph, known, known), KnownLabels(0.3, ends=True)
     scored = Examples(np.arange(len(pairs)), np.array(pairs), np.zeros(len(pairs)))
-    return step.amend(Step(view, scored, training=hidden), step.fit(view)).examples.x
+    return step.amend(BatchPlan(view, scored, training=hidden), step.fit(view)).examples.x
 
 
 def test_the_ends_of_a_directed_edge_worked_example():

@@ -10,11 +10,11 @@ from torch_geometric.transforms import LocalDegreeProfile
 
 import gnnpipe
 from gnnpipe import config
-from gnnpipe.algorithms import centrality
-from gnnpipe.algorithms.simple import incoming
-from gnnpipe.cache import Cache
 from gnnpipe.errors import UserError
 from gnnpipe.graph import VIRTUAL
+from gnnpipe.graph.algorithms import centrality
+from gnnpipe.graph.algorithms.simple import incoming
+from gnnpipe.graph.cache import Cache
 from tests.support import (
     ENCODERS,
     augmented,

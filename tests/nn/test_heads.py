@@ -7,13 +7,13 @@ from torch_geometric.nn import dense_diff_pool
 from torch_geometric.utils import to_dense_adj
 
 from gnnpipe.augment.structure import VirtualNode
-from gnnpipe.batch import send
 from gnnpipe.data.dataset import Dataset, with_labels
 from gnnpipe.nn.heads.diffpool import pool_dense, pool_sparse
 from gnnpipe.nn.heads.pool import nested_sum
 from gnnpipe.ops import Adjacency
 from gnnpipe.ops.derive import group_by
-from gnnpipe.tasks.view import Examples, Step, View
+from gnnpipe.sampling.batch import send
+from gnnpipe.tasks.view import BatchPlan, Examples, View
 from tests.support import (
     HEADS,
     PAIR_HEADS,
@@ -30,7 +30,7 @@ def predict(learner, loaders, graph, anchors, level):
     examples = Examples(np.arange(len(anchors)), np.asarray(anchors), np.zeros(len(anchors)))
     view = loaders["val"].chain.apply(View(level, graph, graph, examples, examples))
     with torch.no_grad():
-        batch = loaders["val"].batcher(Step(view, examples, False))
+        batch = loaders["val"].batcher(BatchPlan(view, examples, False))
         return learner.model.eval()(batch)[0]
 
 

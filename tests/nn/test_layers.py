@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch_geometric import nn as pyg
 
-from gnnpipe.batch import send
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.nn import layers
 from gnnpipe.ops import Adjacency
+from gnnpipe.sampling.batch import send
 from tests.support import (
     ENCODERS,
     first_batch,

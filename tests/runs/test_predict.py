@@ -14,7 +14,7 @@ from sklearn import metrics as sk
 from torch_geometric.datasets import KarateClub
 
 import gnnpipe
-from gnnpipe.runs import top_links
+from gnnpipe.inference import top_links
 from tests.support import ROOT, TASKS_AND_SETTINGS, pair_set, random_dataset
 
 EDGES, NODES = (pd.read_csv(ROOT / "examples" / name) for name in ("edges.csv", "nodes.csv"))

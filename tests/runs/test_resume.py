@@ -12,7 +12,8 @@ import pytest
 
 import gnnpipe
 from gnnpipe.augment.advice import Advisor
-from gnnpipe.runs import files, fit
+from gnnpipe.runs import fit
+from gnnpipe.runs.folder import files
 from gnnpipe.training.learner import Learner
 from tests.support import ROOT, random_dataset
 

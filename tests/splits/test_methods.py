@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import UserError
-from gnnpipe.splits.methods import Units
+from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.split import STAGES, Split
 from tests.support import pipeline, prepare, random_dataset, to_networkx
 
@@ -23,7 +23,7 @@ def test_random_is_stratified_and_leaves_unlabelled_out(seed):
     labels = np.random.default_rng(seed).permutation(
         np.repeat([0, 1, 2, np.nan], [700, 200, 100, 50])
     )
-    (split,) = divide(Units(np.flatnonzero(labels >= 0), labels), f"seed={seed}")
+    (split,) = divide(SplitItems(np.flatnonzero(labels >= 0), labels), f"seed={seed}")
     assert sizes(split) == [800, 100, 100]
     for stage in ("val", "test"):
         np.testing.assert_allclose(
@@ -33,20 +33,20 @@ def test_random_is_stratified_and_leaves_unlabelled_out(seed):
 
 def test_training_meets_every_class():
     labels = np.append(np.zeros(90), np.arange(1, 11))
-    (split,) = divide(Units(np.arange(100), labels))
+    (split,) = divide(SplitItems(np.arange(100), labels))
     assert set(labels[split.train]) == set(labels)
 
 
 @pytest.mark.parametrize("count", [3, 4, 8, 13])
 def test_a_few_examples_still_fill_every_part(count):
-    (split,) = divide(Units(np.arange(count)), "ratios=[0.85,0.05,0.1]")
+    (split,) = divide(SplitItems(np.arange(count)), "ratios=[0.85,0.05,0.1]")
     assert min(sizes(split)) >= 1
     assert sum(sizes(split)) == count
 
 
 def test_kfold_tests_each_example_once_with_classes_in_proportion():
     labels = np.repeat([0, 1], [160, 40])
-    splits = divide(Units(np.arange(200), labels), "by=kfold", "folds=5")
+    splits = divide(SplitItems(np.arange(200), labels), "by=kfold", "folds=5")
     assert sorted(np.concatenate([split.test for split in splits])) == list(range(200))
     assert all(labels[split.test].sum() == 8 and sum(sizes(split)) == 200 for split in splits)
 
@@ -54,13 +54,15 @@ def test_kfold_tests_each_example_once_with_classes_in_proportion():
 @pytest.mark.parametrize("by", ["group", "kfold"])
 def test_groups_stay_together(by):
     group = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), 500)
-    for split in divide(Units(np.arange(500), columns={"site": group}), f"by={by}", "column=site"):
+    for split in divide(
+        SplitItems(np.arange(500), columns={"site": group}), f"by={by}", "column=site"
+    ):
         assert sum(len(set(group[split[stage]])) for stage in STAGES) == 26
 
 
 def test_time_is_the_default_and_keeps_ties_together():
     time = np.random.default_rng(0).integers(25, size=400)
-    (split,) = divide(Units(np.arange(400), time=time))
+    (split,) = divide(SplitItems(np.arange(400), time=time))
     assert (
         time[split.train].max()
         < time[split.val].min()
@@ -71,11 +73,13 @@ def test_time_is_the_default_and_keeps_ties_together():
 
 def test_column():
     part = np.array(["Train", " train", "VALID", "", "test"])
-    (split,) = divide(Units(np.arange(5), columns={"part": part}), "by=column", "column=part")
+    (split,) = divide(SplitItems(np.arange(5), columns={"part": part}), "by=column", "column=part")
     assert [split[stage].tolist() for stage in STAGES] == [[0, 1], [2], [4]]
     with pytest.raises(UserError, match="Did you mean 'test'"):
         divide(
-            Units(np.arange(1), columns={"part": np.array(["tset"])}), "by=column", "column=part"
+            SplitItems(np.arange(1), columns={"part": np.array(["tset"])}),
+            "by=column",
+            "column=part",
         )
 
 
@@ -84,10 +88,10 @@ def test_file(tmp_path):
     (tmp_path / "folds.json").write_text(
         json.dumps([{"train": [3, 2], "val": [1], "test": [0]}, nested])
     )
-    splits = divide(Units(np.arange(4)), "path=folds.json")
+    splits = divide(SplitItems(np.arange(4)), "path=folds.json")
     assert [split.train.tolist() for split in splits] == [[2, 3], [0, 1]]
     with pytest.raises(UserError, match="0 to 2"):
-        divide(Units(np.arange(3)), "path=folds.json")
+        divide(SplitItems(np.arange(3)), "path=folds.json")
 
 
 def test_overlapping_parts_are_refused():

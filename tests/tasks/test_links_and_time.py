@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.splits.split import STAGES
-from gnnpipe.tasks.negatives import Negatives
+from gnnpipe.tasks.negatives import NegativeSampler
 from tests.support import (
     from_networkx,
     pair_set,
@@ -21,7 +21,7 @@ from tests.support import (
 
 
 def draw(graph, per_link=5, hard=False):
-    return Negatives(graph, per_link, graph if hard else None).draw(
+    return NegativeSampler(graph, per_link, graph if hard else None).draw(
         graph.edges, np.random.default_rng(0)
     )
 

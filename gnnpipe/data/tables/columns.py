@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from gnnpipe.console import say
 from gnnpipe.data.dataset import make_graph
+from gnnpipe.data.schema import Column, ColumnKind
 from gnnpipe.data.tables.roles import looks_like_id
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.values import Spelling, Values
@@ -18,9 +19,8 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import offsets
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Matrix, pick_rows
-from gnnpipe.schema import Column, ColumnKind
 
-Block = tuple[Column, Matrix]
+Feature = tuple[Column, Matrix]
 
 _NO_LABEL = ("", "n/a", "#n/a", "nan", "null", "?")
 _MAX_CATEGORIES, _MAX_DENSE_CELLS = 1000, 200_000_000
@@ -65,7 +65,7 @@ def read_features(
     asked_for: bool,
     kinds: dict[str, ColumnKind] | None,
     dense: bool,
-) -> list[Block]:
+) -> list[Feature]:
     """`kinds` replays what training found. Unless `asked_for`, ids and free text are left out."""
     if kinds is not None:
         return [_replayed(table, name, kind, spelling) for name, kind in kinds.items()]
@@ -89,7 +89,7 @@ def read_features(
     return sorted(blocks, key=lambda block: block[0].name.casefold())
 
 
-def _replayed(table: Table, name: str, kind: ColumnKind, spelling: Spelling) -> Block:
+def _replayed(table: Table, name: str, kind: ColumnKind, spelling: Spelling) -> Feature:
     if (column := table.position(name)) is None:
         raise UserError(
             f"The model was trained with a column '{name}', and {table.title} has none."
@@ -98,7 +98,7 @@ def _replayed(table: Table, name: str, kind: ColumnKind, spelling: Spelling) -> 
     return _block(name, spelling.read(table, column, read_as), True, kind == "tags")
 
 
-def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -> Block:
+def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -> Feature:
     if values.kind != "text":
         unit = _SECONDS_A_DAY if values.kind == "date" else 1
         return Column(name, values.kind, trusted=trusted), values.numbers[:, None] / unit
@@ -128,7 +128,7 @@ def _indicators(lists: list[list[str]]) -> tuple[tuple[str, ...], sp.csr_array]:
     return tuple(categories), matrix.astype(np.float32)
 
 
-def _useless(block: Block, values: Values, dense: bool) -> str | None:
+def _useless(block: Feature, values: Values, dense: bool) -> str | None:
     column, matrix = block
     rows = matrix.shape[0]
     if values.kind != "text":
@@ -153,7 +153,7 @@ def _useless(block: Block, values: Values, dense: bool) -> str | None:
     return None
 
 
-def read_node_features(path: Path, ids: Array, rows: Array | None) -> Block:
+def read_node_features(path: Path, ids: Array, rows: Array | None) -> Feature:
     """A JSON of id to words, or a matrix. Node k has its row `rows[k]`, or that of its id."""
     try:
         if path.suffix.lower() == ".json":

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import ParseError
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.tables.graph_formats import READERS
 from gnnpipe.data.tables.options import Role
-from gnnpipe.data.tables.source import Assembly
+from gnnpipe.data.tables.source import TableReader
 from gnnpipe.data.tables.table import Table, reading
 from gnnpipe.errors import UserError
 
@@ -23,7 +23,7 @@ def read_graph_file(path: Path, **settings: Any) -> Dataset:
         records = read(path)
     except (ParseError, ValueError, LookupError) as error:
         raise UserError(f"Cannot read {path.name} as {read.__name__}: {error!r}") from error
-    options = Assembly(src="source", dst="target", id="id", bipartite=False, **settings)
+    options = TableReader(src="source", dst="target", id="id", bipartite=False, **settings)
     if options.directed is None:
         options = replace(options, directed=records.directed)
     with reading() as reader:

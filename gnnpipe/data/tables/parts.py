@@ -5,14 +5,14 @@ from typing import Any
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Names
 from gnnpipe.data.tables import roles
-from gnnpipe.data.tables.columns import Block, read_features
+from gnnpipe.data.tables.columns import Feature, read_features
 from gnnpipe.data.tables.nodes import Numbering
 from gnnpipe.data.tables.options import GraphOptions, Role, listed
 from gnnpipe.data.tables.table import ColumnName, Table
 from gnnpipe.errors import UserError, unknown
 
 
-class Parts:
+class ColumnRoles:
     """A column that plays no part is a feature."""
 
     def __init__(self, options: GraphOptions, tables: dict[Role, Table], own: Role) -> None:
@@ -75,7 +75,7 @@ class Parts:
                     f"The label '{tables[own].names[column]}' cannot also be an id, a weight or a feature."
                 )
 
-    def features(self, role: Role) -> list[Block]:
+    def features(self, role: Role) -> list[Feature]:
         options, replayed = self.options, self.options.request.kinds
         kinds = (
             None

@@ -9,11 +9,11 @@ import scipy.sparse as sp
 
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset, make_graph
-from gnnpipe.data.tables.columns import Block, read_labels, read_node_features
+from gnnpipe.data.tables.columns import Feature, read_labels, read_node_features
 from gnnpipe.data.tables.edges import settle_edges
 from gnnpipe.data.tables.nodes import Numbering, number_nodes, rows_of
 from gnnpipe.data.tables.options import GraphOptions, Role
-from gnnpipe.data.tables.parts import Parts
+from gnnpipe.data.tables.parts import ColumnRoles
 from gnnpipe.data.tables.table import Table, reading
 from gnnpipe.errors import UserError
 from gnnpipe.graph import join_columns, rows
@@ -24,7 +24,7 @@ _TABLE_OF: dict[str, Role] = {"node": "nodes", "edge": "edges", "link": "edges",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assembly(GraphOptions):
+class TableReader(GraphOptions):
     """Makes one dataset of the tables."""
 
     def assemble(self, tables: dict[Role, Table]) -> Dataset:
@@ -33,7 +33,7 @@ class Assembly(GraphOptions):
             raise UserError(
                 f"task={self.request.level} reads its labels from a table of {own}: set dataset.{own}."
             )
-        parts = Parts(self, tables, own)
+        parts = ColumnRoles(self, tables, own)
         numbering = number_nodes(
             tables["edges"],
             parts.ends,
@@ -97,7 +97,7 @@ class Assembly(GraphOptions):
             | {"directed": directed, "bipartite": numbering.side is not None},
         )
 
-    def _described(self, table: Table, parts: Parts) -> dict[str, Array]:
+    def _described(self, table: Table, parts: ColumnRoles) -> dict[str, Array]:
         """What the splitter and the metrics get, by row."""
         described = {f"column {name}": values for name, values in self.split_columns(table).items()}
         if parts.labels:
@@ -126,14 +126,14 @@ class Assembly(GraphOptions):
             )
         return weight.astype(np.float32)
 
-    def _other_node_features(self, numbering: Numbering, row: Array | None) -> list[Block]:
+    def _other_node_features(self, numbering: Numbering, row: Array | None) -> list[Feature]:
         if self.node_features is None:
             return []
         return [read_node_features(self.node_features.expanduser(), numbering.ids, row)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tables(Assembly):
+class Tables(TableReader):
     edges: Path
     nodes: Path | None
     graphs: Path | None

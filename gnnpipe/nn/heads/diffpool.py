@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from gnnpipe import ops
-from gnnpipe.batch import Batch
+from gnnpipe.data.schema import Schema
 from gnnpipe.hints import Count, NonNegative, Rate, Share
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import SAGE, Linear
 from gnnpipe.ops import Adjacency
-from gnnpipe.schema import Schema
+from gnnpipe.sampling.batch import Batch
 
 Pooled = tuple[Tensor, Tensor, Tensor, Tensor]
 

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from gnnpipe import ops
-from gnnpipe.batch import Batch
+from gnnpipe.data.schema import Schema
 from gnnpipe.hints import Count, Rate
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import Linear
-from gnnpipe.schema import Schema
+from gnnpipe.sampling.batch import Batch
 
 
 def _own_rows(h: Tensor, batch: Batch) -> Tensor:

@@ -5,12 +5,12 @@ from typing import Literal
 from torch import Tensor
 
 from gnnpipe import ops
-from gnnpipe.batch import Batch
+from gnnpipe.data.schema import Schema
 from gnnpipe.hints import Count, Rate
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import Linear
 from gnnpipe.ops import Adjacency
-from gnnpipe.schema import Schema
+from gnnpipe.sampling.batch import Batch
 
 
 class Pool(Head):

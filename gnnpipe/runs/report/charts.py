@@ -8,13 +8,13 @@ import torch
 from matplotlib import colormaps
 from scipy.sparse.csgraph import shortest_path
 
-from gnnpipe.algorithms.simple import incoming
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.schema import Labels
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.nn.heads.diffpool import DiffPool
 from gnnpipe.runs.predict import Predictor
 from gnnpipe.runs.report.page import Page
-from gnnpipe.schema import Labels
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import choice
 

@@ -12,13 +12,13 @@ from scipy.special import stdtrit
 from gnnpipe import config
 from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
-from gnnpipe.runs import files
-from gnnpipe.runs.folder import RunFolder
+from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.predict import Predictor
 from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
 from gnnpipe.runs.result import Result, deviation, score_table, verdict
-from gnnpipe.runs.sweep import Job, comparable, ranking
+from gnnpipe.runs.search.sweep import Job, comparable, ranking
 from gnnpipe.splits.split import STAGES
 
 _CURVES, _JOBS_DRAWN = 10, 20

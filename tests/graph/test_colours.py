@@ -1,7 +1,7 @@
 import networkx as nx
 import pytest
 
-from gnnpipe.algorithms.colours import first_of_colour
+from gnnpipe.graph.algorithms.colours import first_of_colour
 from tests.support import random_graph, to_networkx
 
 

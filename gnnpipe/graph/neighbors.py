@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnnpipe.cache import Cache
+from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 

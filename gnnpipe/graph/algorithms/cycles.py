@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gnnpipe.algorithms.simple import Simple
 from gnnpipe.console import in_chunks
+from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import scipy.sparse as sp
 
-from gnnpipe.cache import Cache
+from gnnpipe.graph.arrays import ranges, rows
+from gnnpipe.graph.cache import Cache
+from gnnpipe.graph.neighbors import Neighbors, edges_among, mark_edges, sort_edges
 from gnnpipe.hints import Array
-from gnnpipe.lazy import Loaded, Matrix, compressed, map_rows, pick_rows
-from gnnpipe.neighbors import Neighbors, edges_among, mark_edges, sort_edges
-from gnnpipe.ops.jit import kernel
+from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.ops.team import in_parallel
 
 Level = Literal["node", "edge", "link", "graph"]
@@ -159,62 +157,3 @@ class Graph:
         mask = np.zeros(self.num_edges, bool)
         in_parallel(mark_edges, len(pairs), 128, *self.neighbors, pairs.astype(np.int32), mask)
         return mask
-
-
-def rows(values: Any, index: Array) -> Any:
-    """`values[index]` for a mask or ids, or None for None. `take` is several times faster."""
-    if values is None:
-        return None
-    return values.take(np.flatnonzero(index) if index.dtype == bool else index, axis=0)
-
-
-def offsets(sizes: Any) -> Array:
-    ptr = np.zeros(len(sizes) + 1, np.int64)
-    np.add.accumulate(sizes, dtype=np.int64, out=ptr[1:])
-    return ptr
-
-
-def ranges(starts: Array, stops: Array) -> Array:
-    """`arange(start, stop)` for each pair, end to end."""
-    return _ranges(starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False))
-
-
-@kernel
-def _ranges(starts: Array, stops: Array) -> Array:
-    count = 0
-    for k in range(len(starts)):
-        count += stops[k] - starts[k]
-    joined, at = np.empty(count, np.int64), 0
-    for k in range(len(starts)):
-        for value in range(starts[k], stops[k]):
-            joined[at] = value
-            at += 1
-    return joined
-
-
-def distinct(values: Array) -> Array:
-    """Sorted distinct integers. `np.unique` hashes them, which is many times slower."""
-    ordered = np.sort(values, axis=None)
-    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
-
-
-def incidence(owner: Array, count: int) -> sp.csc_array:
-    """[count, len(owner)]: its product with a matrix sums that one's rows by their owner."""
-    return sp.csc_array(
-        (np.ones(len(owner)), owner, np.arange(len(owner) + 1)), (count, len(owner))
-    )
-
-
-def join_columns(*matrices: Matrix) -> Matrix:
-    """Side by side, as float32; sparse if any is."""
-    return map_rows(_side_by_side, *matrices)
-
-
-def _side_by_side(*parts: Loaded) -> Loaded:
-    if not any(map(sp.issparse, parts)):
-        return np.hstack(parts, dtype=np.float32)
-    runs: list[Loaded] = []
-    for sparse, run in groupby(parts, sp.issparse):
-        alike = list(run)
-        runs += map(sp.csr_array, alike) if sparse else [compressed(np.hstack(alike, dtype="f"))]
-    return sp.hstack(runs, format="csr", dtype=np.float32)

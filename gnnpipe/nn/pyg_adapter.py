@@ -36,7 +36,7 @@ def make_layer(
         layer = conv(**(arguments | given))
         if isinstance(layer, Layer):
             return layer
-        return Stock(
+        return PygAdapter(
             layer, width_in, width, "in_channels" in arguments, arguments.get("edge_dim", 0)
         )
     except (TypeError, ValueError, AssertionError, RuntimeError, ImportError) as error:
@@ -46,7 +46,7 @@ def make_layer(
         ) from error
 
 
-class Stock(Layer, nn.Module):
+class PygAdapter(Layer, nn.Module):
     """Adds a linear map before a conv that keeps its width, and after one of another width."""
 
     def __init__(

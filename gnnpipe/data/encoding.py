@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.data.label_copies import gives_away
+from gnnpipe.data.schema import Column
 from gnnpipe.errors import UserError
 from gnnpipe.graph import join_columns
 from gnnpipe.hints import Array
 from gnnpipe.lazy import LazyRows, Loaded, Matrix, loaded, map_rows, pieces
-from gnnpipe.schema import Column
 
 
 def fit_columns(x: Matrix | None, columns: tuple[Column, ...]) -> tuple[Column, ...]:

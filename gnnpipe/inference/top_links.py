@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.algorithms.simple import incoming
-from gnnpipe.batch import Batch
 from gnnpipe.console import in_chunks, say
 from gnnpipe.graph import Graph
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.nn.heads.base import Head
 from gnnpipe.nn.heads.pair import Dot
 from gnnpipe.ops import Adjacency, linear
+from gnnpipe.sampling.batch import Batch
 from gnnpipe.sampling.common_neighbors import common_neighbors
 
 # Up to this many pairs, the head scores them all.

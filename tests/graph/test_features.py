@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnnpipe.algorithms import cycles
-from gnnpipe.algorithms.simple import Simple
 from gnnpipe.errors import UserError
+from gnnpipe.graph.algorithms import cycles
+from gnnpipe.graph.algorithms.simple import Simple
 from tests.support import augmented, columns, from_networkx, pipeline, random_graph, to_networkx
 
 

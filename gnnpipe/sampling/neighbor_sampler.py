@@ -19,7 +19,7 @@ _NONE_HIDDEN = np.zeros(0, bool)
 
 
 @dataclass(frozen=True)
-class Thinning:
+class EdgeFilter:
     """Which edges one step leaves out: those in the mask `hidden`, and others by chance."""
 
     hidden: Array | None = None
@@ -27,7 +27,7 @@ class Thinning:
     seed: int = 0
 
 
-class Cutter:
+class NeighborSampler:
     """Cuts blocks from one graph, each in time that depends on the block and not on the graph."""
 
     def __init__(self, graph: Graph) -> None:
@@ -44,27 +44,27 @@ class Cutter:
         )
 
     def around(
-        self, targets: Array, thinning: Thinning, fanout: int = ALL, seed: int = 0
+        self, targets: Array, edge_filter: EdgeFilter, fanout: int = ALL, seed: int = 0
     ) -> tuple[Adjacency, Array]:
         """The block into `targets`, and its sources: the targets, then the nodes that it adds.
 
         Weights make up for dropped and unsampled edges, so sums keep their expected value.
         """
         graph = self.graph
-        hidden = _NONE_HIDDEN if thinning.hidden is None else thinning.hidden
-        targets, drop = targets.astype(np.int32, copy=False), float(thinning.drop)
+        hidden = _NONE_HIDDEN if edge_filter.hidden is None else edge_filter.hidden
+        targets, drop = targets.astype(np.int32, copy=False), float(edge_filter.drop)
         ptr, col, entry, boost, sources = _cut(
-            *graph.neighbors, targets, self._slot, hidden, drop, thinning.seed, fanout, seed
+            *graph.neighbors, targets, self._slot, hidden, drop, edge_filter.seed, fanout, seed
         )
-        weight = boost if fanout < ALL or thinning.drop else None
+        weight = boost if fanout < ALL or edge_filter.drop else None
         edge_x = None
         if graph.weight is not None or graph.edge_x is not None:
             edge = graph.neighbors.edge.take(entry)
             weight = weight if graph.weight is None else boost * graph.weight[edge]
             edge_x = rows(graph.edge_x, edge)
         # A block that adds no node has all the edges of its sources, and so their degrees.
-        complete = len(sources) == len(targets) and fanout == ALL and not thinning.drop
-        degree = None if complete else self._degree(sources, thinning.hidden)
+        complete = len(sources) == len(targets) and fanout == ALL and not edge_filter.drop
+        degree = None if complete else self._degree(sources, edge_filter.hidden)
         symmetric = complete and not graph.directed
         return Adjacency.from_arrays(
             ptr, col, len(sources), weight, edge_x, degree, symmetric=symmetric

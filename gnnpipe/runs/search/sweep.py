@@ -12,14 +12,14 @@ from rich import box
 from rich.table import Table
 
 from gnnpipe import config
+from gnnpipe.config.memo import Memo
 from gnnpipe.console import console, quietly, say
 from gnnpipe.errors import UserError
-from gnnpipe.memo import Memo
-from gnnpipe.runs import files
-from gnnpipe.runs.folder import RunFolder, readable
-from gnnpipe.runs.launch import launch
+from gnnpipe.inference.spreadsheet import to_csv
+from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.run_folder import RunFolder, readable
 from gnnpipe.runs.result import Result
-from gnnpipe.runs.spreadsheet import to_csv
+from gnnpipe.runs.search.launch import launch
 from gnnpipe.runs.train import train
 from gnnpipe.training.objectives import merit
 

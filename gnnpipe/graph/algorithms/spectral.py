@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from gnnpipe.algorithms.simple import incoming
 from gnnpipe.console import in_chunks, say
 from gnnpipe.graph import Graph
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 
 _DENSE_UP_TO = 400

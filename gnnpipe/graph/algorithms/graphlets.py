@@ -6,8 +6,8 @@ and induced counts from those of the patterns that contain them.
 
 import numpy as np
 
-from gnnpipe.algorithms.simple import Simple
 from gnnpipe.console import in_chunks
+from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 

@@ -4,9 +4,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from gnnpipe.algorithms.simple import Simple, incoming
 from gnnpipe.console import in_chunks
 from gnnpipe.graph import Graph
+from gnnpipe.graph.algorithms.simple import Simple, incoming
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel, most_pieces

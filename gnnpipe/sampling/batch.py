@@ -17,7 +17,7 @@ Part = TypeVar("Part", Tensor, Adjacency)
 
 
 @dataclass(frozen=True)
-class Needs:
+class ModelNeeds:
     """What a model asks of its batches.
 
     Attributes:
@@ -39,7 +39,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Tiles:
+class ChunkedBlock:
     """A block too large to hold: each piece has its sources' positions and the next run of targets."""
 
     num_targets: int
@@ -47,7 +47,7 @@ class Tiles:
 
 
 @dataclass(frozen=True)
-class OnDemand:
+class LazyFeatures:
     """The input of tiles, which may be too large to hold as well."""
 
     rows: Callable[[Array], Features]
@@ -69,8 +69,8 @@ class Batch:
         repeats: Whether every epoch gets this very object.
     """
 
-    x: Features | OnDemand
-    blocks: list[Adjacency | Tiles]
+    x: Features | LazyFeatures
+    blocks: list[Adjacency | ChunkedBlock]
     target: Tensor
     anchors: Tensor | None = None
     members: Adjacency | None = None

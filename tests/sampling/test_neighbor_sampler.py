@@ -7,10 +7,10 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from gnnpipe.batch import Tiles
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.sampling import batcher
-from gnnpipe.sampling.blocks import Cutter, Thinning
+from gnnpipe.sampling.batch import ChunkedBlock
+from gnnpipe.sampling.neighbor_sampler import EdgeFilter, NeighborSampler
 from tests.support import ENCODERS, first_batch, random_dataset, setup
 
 OPTIONS = {"simple": False, "weighted": True, "edge_width": 2, "degree": 2, "scale": 3}
@@ -19,7 +19,7 @@ OPTIONS = {"simple": False, "weighted": True, "edge_width": 2, "degree": 2, "sca
 def whole_graph_outputs(model, step):
     """With every node computed, as for a conv that is not known to be local."""
     needs = replace(model.needs, local=False)
-    whole = batcher.Batcher(step.view.inputs, needs, torch.device("cpu"), tiled=False)
+    whole = batcher.BatchBuilder(step.view.inputs, needs, torch.device("cpu"), tiled=False)
     return model(whole(replace(step, fanouts=None)))[0]
 
 
@@ -60,7 +60,7 @@ def test_evaluation_in_tiles_equals_the_whole(encoder, task, first, monkeypatch)
     )
     learner, loaders = setup(random_dataset(task, **OPTIONS), *chosen)
     model, batch = learner.model.eval(), first_batch(loaders["val"])
-    assert all(isinstance(block, Tiles) for block in batch.blocks)
+    assert all(isinstance(block, ChunkedBlock) for block in batch.blocks)
     expected = whole_graph_outputs(model, next(loaders["val"].steps(None)))
     torch.testing.assert_close(model(batch)[0], expected, atol=1e-4, rtol=1e-4)
 
@@ -68,10 +68,10 @@ def test_evaluation_in_tiles_equals_the_whole(encoder, task, first, monkeypatch)
 @pytest.mark.parametrize("hide", [False, True])
 def test_samples_are_uniform_distinct_and_weighted_up(hide):
     star = make_graph([0, 21], [[leaf, 0] for leaf in range(1, 21)], directed=True)
-    thinning, visible = Thinning(np.arange(20) < 4 if hide else None), 16 if hide else 20
-    cutter, counts = Cutter(star), np.zeros(21)
+    edge_filter, visible = EdgeFilter(np.arange(20) < 4 if hide else None), 16 if hide else 20
+    cutter, counts = NeighborSampler(star), np.zeros(21)
     for seed in np.random.default_rng(0).integers(1 << 62, size=2000).tolist():
-        block, sources = cutter.around(np.array([0]), thinning, 5, seed)
+        block, sources = cutter.around(np.array([0]), edge_filter, 5, seed)
         assert len(sources) == 6
         counts[sources[1:]] += 1
     assert block.weight.sum() == pytest.approx(visible)

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from gnnpipe.algorithms.simple import incoming
 from gnnpipe.console import in_chunks
 from gnnpipe.graph import Graph, ranges
+from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, uniform

@@ -13,12 +13,13 @@ from annotated_types import MinLen
 from filelock import FileLock
 
 from gnnpipe import config
+from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
-from gnnpipe.memo import Memo
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.runs import display, files
+from gnnpipe.runs import display
+from gnnpipe.runs.folder import files
 from gnnpipe.runs.result import summarize
 from gnnpipe.runs.train import plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress

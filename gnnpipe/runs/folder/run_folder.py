@@ -16,14 +16,14 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from torch import nn
 
-from gnnpipe.cache import digest
 from gnnpipe.config import FILE_KEYS, Config, flattened, option
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
+from gnnpipe.graph.cache import digest
 from gnnpipe.hints import Arrays
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs import files
-from gnnpipe.schema import Schema
+from gnnpipe.runs.folder import files
 from gnnpipe.splits.split import STAGES, Fold, Split
 from gnnpipe.training.loop import Epoch
 

@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.schema import Labels
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level
 from gnnpipe.hints import Array
-from gnnpipe.runs.spreadsheet import defused
-from gnnpipe.schema import Labels
+from gnnpipe.inference.spreadsheet import defused
 
 _CLASSES_LISTED = 100
 
