@@ -77,7 +77,9 @@ class Predictor:
         self.saved: SavedFit = folder.read_fit(index)
         self.data = folder.read_data()
         saved = folder.read_config() | {"augment": self.saved.augment}
-        saved["dataset"] |= {k: v for k, v in self.data["settled"].items() if k in saved["dataset"]}
+        saved["dataset"] |= {
+            k: v for k, v in self.data["read_options"].items() if k in saved["dataset"]
+        }
         if not trust:
             check_trust(saved)
         self.pipeline = Pipeline(config.reopened(saved, overrides))

@@ -19,7 +19,9 @@ from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display
 from gnnpipe.runs.fit import fit
 from gnnpipe.runs.folder import files
-from gnnpipe.runs.folder.run_folder import INCIDENTAL, RunFolder, learning_settings
+from gnnpipe.runs.folder.changes import INCIDENTAL, learning_settings
+from gnnpipe.runs.folder.resume import OldRun
+from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.result import Result, whole_run
 from gnnpipe.splits.split import Fold
@@ -55,6 +57,8 @@ def configure(arguments: Sequence[str]) -> Config:
 def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
     """Under torchrun all ranks go through this alike, and only the first touches the folder."""
     start, ranks = time.perf_counter(), Ranks.of_this_job()
+    if old := OldRun.find(config, ranks):
+        config = old.config_for(config)
     pipeline = Pipeline(config, memo, ranks)
     options = pipeline.options
     if options.resume and options.run_dir is None:
@@ -62,6 +66,8 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
     resumable = "config.yaml" if options.resume else None
     ranks.connect()
     with quietly(options.quiet or not ranks.leads):
+        if old and old.finished:
+            return Run(old.folder.path, *old.load(pipeline))
         ranks.lead(files.check_free, options.run_dir, resumable)
         dataset = ranks.in_turn(lambda: pipeline.load(source))
         display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)

@@ -146,7 +146,7 @@ def test_a_fit_keeps_its_chain_when_the_advice_changes(monkeypatch):
 
     schema = Path("run/fits/0/schema.json")
     schema.write_text(
-        schema.read_text().replace("gnnpipe.augment.known_labels.KnownLabels", "os.abort")
+        schema.read_text().replace('"_option_": "known_labels"', '"_target_": "os.abort"')
     )
     with pytest.raises(gnnpipe.UserError, match="trust=true"):
         gnnpipe.train(**settings)

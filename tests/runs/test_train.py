@@ -67,7 +67,7 @@ def test_the_run_folder():
     result = json.loads((run.run_dir / "result.json").read_text())
     scores = [fit["test"]["accuracy"] for fit in result["fits"]]
     assert result == run.result
-    assert (result["format"], result["runs"], result["data"]["nodes"]) == (1, 3, 2000)
+    assert (result["format"], result["runs"], result["data"]["nodes"]) == (2, 3, 2000)
     assert result["test"]["accuracy"] == pytest.approx(np.mean(scores))
     assert result["test_std"]["accuracy"] == pytest.approx(np.std(scores, ddof=1))
     assert len(log(run)) == 36

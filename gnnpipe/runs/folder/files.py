@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Write files so that a kill or a full disk never leaves half of one."""
 
 import json
 import math
@@ -10,12 +10,16 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from gnnpipe.errors import UserError
+from gnnpipe.hints import Arrays
 
 
 def write(path: Path, content: bytes | str) -> None:
+    """Write a file atomically, by renaming a hidden draft."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with draft.open("wb") as file:
@@ -27,8 +31,27 @@ def write(path: Path, content: bytes | str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def write_arrays(path: Path, groups: dict[str, Any]) -> None:
+    """Write named groups of named arrays as one safetensors file."""
+    flat = {
+        f"{group}/{name}": np.ascontiguousarray(array)
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
+    write(path, safetensors.numpy.save(flat))
+
+
+def read_arrays(path: Path) -> dict[str, Arrays]:
+    """Read the groups that `write_arrays` wrote."""
+    groups: dict[str, Arrays] = {}
+    for key, array in safetensors.numpy.load_file(path).items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = array
+    return groups
+
+
 def to_json(content: Any, indent: int | None = None) -> str:
-    """With null for NaN, which JSON lacks."""
+    """Return JSON text, with null for NaN and infinity, which JSON lacks."""
     return (
         json.dumps(
             _mapped(
@@ -42,6 +65,7 @@ def to_json(content: Any, indent: int | None = None) -> str:
 
 
 def read_scores(path: Path) -> Any:
+    """Read a JSON file of scores, with NaN for null."""
     return _mapped(
         json.loads(path.read_bytes()), lambda value: math.nan if value is None else value
     )
@@ -54,7 +78,7 @@ def _mapped(value: Any, change: Any) -> Any:
 
 
 def check_free(path: Path | None, resumable: str | None = None) -> None:
-    """Refuse a folder with content, unless it has the file `resumable`. Drafts and locks are hidden."""
+    """Refuse a folder that has visible files, unless one of them is named `resumable`."""
     if path is None or not path.exists() or (resumable and (path / resumable).exists()):
         return
     if not path.is_dir() or any(not entry.name.startswith(".") for entry in path.iterdir()):
@@ -65,7 +89,7 @@ def check_free(path: Path | None, resumable: str | None = None) -> None:
 
 
 def new_folder(name: str) -> Path:
-    """`runs/<time>-<name>`, with a number added if that is taken."""
+    """Create `runs/<time>-<name>`, with a number added if that is taken."""
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{name}"
     for attempt in count(1):
         path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
@@ -78,12 +102,12 @@ def new_folder(name: str) -> Path:
 
 
 class BusyError(UserError):
-    pass
+    """Another process is writing the folder."""
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system lifts the lock when its process ends, however that happens."""
+    """Keep other processes from writing a folder. The lock ends with the process, even on a kill."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)

@@ -1,4 +1,4 @@
-"""The run folder. It can be moved, and holds only YAML, JSON and safetensors."""
+"""Read and write a run folder. It can be moved, and holds only YAML, JSON and safetensors."""
 
 import json
 from collections.abc import Iterator
@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
-import safetensors.numpy
 import safetensors.torch
 import torch
 import yaml
@@ -16,40 +14,33 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from torch import nn
 
-from gnnpipe.config import FILE_KEYS, Config, flattened, option
+from gnnpipe.config import Config
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import digest
 from gnnpipe.hints import Arrays
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder import files, format1
+from gnnpipe.runs.folder.changes import changed_data, changed_settings
+from gnnpipe.runs.folder.option_names import with_option_names, with_targets
 from gnnpipe.splits.split import STAGES, Fold, Split
 from gnnpipe.training.loop import Epoch
 
-FORMAT = 1
-
-# They do not change what is learned, so a resumed run may set them anew.
-INCIDENTAL = (
-    "run_dir",
-    "resume",
-    "trust",
-    "quiet",
-    "device",
-    "deterministic",
-    "gpu_kernels",
-    "cuda_graphs",
-    "map_gb",
-    "data_dir",
-    "cache_dir",
-    "cache_gb",
-    "tensorboard",
-    "checkpoint_seconds",
-)
+FORMAT = 2
+_CHANGES_SHOWN = 8
+_DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError, SafetensorError
 
 
 @dataclass(frozen=True)
 class SavedFit:
+    """One trained model of a run, with all that is needed to apply it.
+
+    Attributes:
+        augment: The config of each augmentation, with `auto` replaced by the steps that it chose.
+        state: What each augmentation fitted on the training graph.
+    """
+
     fold: Fold
     schema: Schema
     augment: Config
@@ -59,21 +50,31 @@ class SavedFit:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run. Earlier formats are migrated as they are read, never on disk."""
+
     path: Path
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
+        """Return the run at `path`, after checking that this release can read it."""
         if not (path / "config.yaml").is_file():
             raise UserError(f"{path} is no run folder: it has no config.yaml.")
         folder = cls(path)
-        if (found := folder.read_data()["format"]) != FORMAT:
-            raise UserError(
-                f"{path} has format {found}, and this gnnpipe reads {FORMAT}. Upgrade gnnpipe."
-            )
+        folder.read_data()
         return folder
 
+    @property
+    def format(self) -> int:
+        """The format in which the run was begun. Resuming does not change it."""
+        return self.read_data()["format"]
+
+    @property
+    def begun(self) -> bool:
+        """Whether the run's config and data have both been recorded."""
+        return (self.path / "config.yaml").is_file() and (self.path / "data.json").is_file()
+
     def begin(self, config: Config, dataset: Dataset, folds: list[Fold]) -> None:
-        """Write what the run is about or, if it has begun before, refuse any change to that."""
+        """Record the run's config and data or, if it has begun before, refuse any change to them."""
         parts = [
             a for fold in folds for group in _fold_arrays(fold).values() for a in group.values()
         ]
@@ -85,58 +86,58 @@ class RunFolder:
             "directed": dataset.graph.directed,
             "widths": dataset.widths(),
             "labels": dataset.names.labels,
-            "settled": dataset.settled,
+            "read_options": dataset.settled,
         }
         if (self.path / "config.yaml").exists():
-            self._refuse_changes(config, data if (self.path / "data.json").exists() else None)
-        else:
-            files.write(
-                self.path / "config.yaml",
-                yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
-            )
+            self.refuse(changed_settings(self.read_config(), config))
+        if self.begun:
+            self._refuse_other_data(data)
+            return
+        stored = yaml.safe_dump(with_option_names(config), sort_keys=False, allow_unicode=True)
+        files.write(self.path / "config.yaml", stored)
         files.write(self.path / "data.json", files.to_json(data, 2))
 
-    def _refuse_changes(self, config: Config, data: dict[str, Any] | None) -> None:
-        before, now = learning_settings(self.read_config()), learning_settings(config)
-        changes = [
-            f"{key} was {before.get(key)} and is {now.get(key)}"
-            for key in before | now
-            if before.get(key) != now.get(key)
-        ]
-        if list(config["augment"]) != list(steps := self.read_config()["augment"]):
-            changes.insert(0, f"augment was {list(steps)} and is {list(config['augment'])}")
-        if data is not None and not changes:
-            saved = RunFolder.open(self.path).read_data()
-            changes += [
-                f"the data had {saved['counts'][k]:,} {k} and has {v:,}"
-                for k, v in data["counts"].items()
-                if saved["counts"][k] != v
-            ]
-            changes += [
-                f"the data's {k} differ"
-                for k, v in data["fingerprint"].items()
-                if saved["fingerprint"][k] != v
-            ]
-            changes += ["the split differs"] * (saved["split"] != data["split"])
+    def _refuse_other_data(self, data: dict[str, Any]) -> None:
+        with readable(self.path):
+            changes = changed_data(self.read_data(), data)
+        if self.format == FORMAT:
+            self.refuse(changes)
+        else:
+            self.refuse(
+                changes,
+                "If the files are the same, the release that began this run read or split them "
+                "differently. Finish it with that release",
+            )
+
+    def refuse(self, changes: list[str], fix: str = "Undo that") -> None:
+        """Raise an error that says why the run cannot be resumed, if there are any changes."""
         if changes:
             raise UserError(
-                f"Cannot resume {self.path}: {'; '.join(changes[:8])}. Undo that, or choose another run_dir."
+                f"Cannot resume {self.path}: {'; '.join(changes[:_CHANGES_SHOWN])}. {fix}, or "
+                "choose another run_dir."
             )
 
     def read_config(self) -> Config:
-        """A key of the trainer or of the machine that the run does not name has its default."""
-        defaults = option("", "train")
+        """Return the run's config, with a `_target_` for each part. It is not checked for trust."""
+        if self.begun:
+            self.read_data()  # refuses a newer format, whose config could be misread
         with readable(self.path):
-            saved = yaml.safe_load((self.path / "config.yaml").read_bytes())
-            trainer = defaults["trainer"] | saved["trainer"]
-            return {key: defaults[key] for key in INCIDENTAL} | saved | {"trainer": trainer}
+            stored = yaml.safe_load((self.path / "config.yaml").read_bytes())
+            return with_targets(format1.migrate_config(stored))
 
     def read_data(self) -> dict[str, Any]:
+        """Return data.json: the format, fingerprints of the data and split, and how it was read."""
         with readable(self.path):
-            return json.loads((self.path / "data.json").read_bytes())
+            stored = json.loads((self.path / "data.json").read_bytes())
+            if stored["format"] > FORMAT:
+                raise UserError(
+                    f"{self.path} has format {stored['format']}, and this gnnpipe reads formats "
+                    f"up to {FORMAT}. Upgrade gnnpipe."
+                )
+            return format1.migrate_data(stored)
 
     def read_log(self) -> list[dict[str, Any]]:
-        """A kill may have cut the last line short."""
+        """Return a record for each epoch of each fit, without a last line that a kill cut short."""
         path = self.path / "metrics.jsonl"
         with readable(self.path):
             return (
@@ -146,7 +147,7 @@ class RunFolder:
             )
 
     def open_log(self, index: int, history: list[Epoch]) -> TextIO:
-        """For a fit to append to, without whatever was logged after its last checkpoint."""
+        """Open the log for a fit to append to, dropping what it logged after its last checkpoint."""
         path = self.path / "metrics.jsonl"
         if self.fit_folder(index).exists():
             lines = [line for line in self.read_log() if line["fit"] < index]
@@ -162,22 +163,25 @@ class RunFolder:
         return self.fit_folder(index) / "checkpoint.safetensors"
 
     def save_schema(self, index: int, prepared: Prepared) -> None:
+        """Record a fit's schema, augmentations and kind of split, before it trains."""
         fold, path = prepared.fold, self.fit_folder(index) / "schema.json"
-        described = {"by": fold.by, "attach": fold.attach, "augment": prepared.augment}
+        described = {"by": fold.by, "attach": fold.attach}
+        described |= with_option_names({"augment": prepared.augment})
         files.write(path, files.to_json(described | asdict(prepared.schema), 2))
 
     def read_chain(self, index: int) -> Config | None:
-        """The steps with which a fit began, whatever `auto` would choose today."""
+        """Return the augmentations that a fit began with, or None if it has not begun."""
         path = self.fit_folder(index) / "schema.json"
         with readable(path):
-            return json.loads(path.read_bytes())["augment"] if path.exists() else None
+            return _chain(json.loads(path.read_bytes())) if path.exists() else None
 
     def save_fit(
         self, index: int, prepared: Prepared, model: nn.Module, outcome: dict[str, Any]
     ) -> None:
+        """Store a trained fit's split, fitted augmentations, weights and scores."""
         folder, fold = self.fit_folder(index), prepared.fold
-        _save_arrays(folder / "split.safetensors", _fold_arrays(fold))
-        _save_arrays(folder / "augment.safetensors", prepared.chain.state)
+        files.write_arrays(folder / "split.safetensors", _fold_arrays(fold))
+        files.write_arrays(folder / "augment.safetensors", prepared.chain.state)
         weights = {
             k: v.cpu().clone(memory_format=torch.contiguous_format)
             for k, v in model.state_dict().items()
@@ -188,11 +192,13 @@ class RunFolder:
         self.checkpoint(index).unlink(missing_ok=True)
 
     def read_outcome(self, index: int) -> dict[str, Any] | None:
+        """Return a fit's scores, or None if it has not finished."""
         path = self.fit_folder(index) / "outcome.json"
         with readable(path):
             return files.read_scores(path) if path.exists() else None
 
     def read_fit(self, index: int) -> SavedFit:
+        """Load a finished fit."""
         folder = self.fit_folder(index)
         if self.read_outcome(index) is None:
             finished = len(list(self.path.glob("fits/*/outcome.json")))
@@ -201,7 +207,7 @@ class RunFolder:
             )
         with readable(folder):
             described = json.loads((folder / "schema.json").read_bytes())
-            parts: Any = _load_arrays(folder / "split.safetensors")
+            parts: Any = files.read_arrays(folder / "split.safetensors")
             nodes = Split(**parts["nodes"]) if "nodes" in parts else None
             return SavedFit(
                 Fold(
@@ -212,8 +218,8 @@ class RunFolder:
                     parts.get("negatives", {}),
                 ),
                 TypeAdapter(Schema).validate_python(described),
-                described["augment"],
-                _load_arrays(folder / "augment.safetensors"),
+                _chain(described),
+                files.read_arrays(folder / "augment.safetensors"),
                 safetensors.torch.load_file(folder / "model.safetensors"),
             )
 
@@ -222,6 +228,7 @@ class RunFolder:
         return (self.path / "result.json").exists()
 
     def read_result(self) -> dict[str, Any]:
+        """Return result.json, with NaN for undefined scores."""
         if not self.finished:
             raise UserError(
                 f"The run in {self.path} has not finished. Continue it with resume=true."
@@ -230,13 +237,13 @@ class RunFolder:
             return files.read_scores(self.path / "result.json")
 
     def save_result(self, result: dict[str, Any]) -> None:
-        files.write(self.path / "result.json", files.to_json({"format": FORMAT} | result, 2))
+        """Write result.json, which marks the run as finished."""
+        files.write(self.path / "result.json", files.to_json({"format": self.format} | result, 2))
 
 
-def learning_settings(config: Config) -> dict[str, Any]:
-    """Without paths: files may lie elsewhere, and are compared by their content."""
-    ignored = {*INCIDENTAL, "arguments", "split.path", *(f"dataset.{key}" for key in FILE_KEYS)}
-    return {key: value for key, value in flattened(config) if key not in ignored}
+def _chain(described: dict[str, Any]) -> Config:
+    """Return the augmentations of a schema.json, with a `_target_` for each."""
+    return with_targets({"augment": format1.migrate_chain(described["augment"])})["augment"]
 
 
 def _fold_arrays(fold: Fold) -> dict[str, Any]:
@@ -246,26 +253,12 @@ def _fold_arrays(fold: Fold) -> dict[str, Any]:
     }
 
 
-def _save_arrays(path: Path, groups: dict[str, Any]) -> None:
-    flat = {
-        f"{group}/{name}": np.ascontiguousarray(a)
-        for group in groups
-        for name, a in groups[group].items()
-    }
-    files.write(path, safetensors.numpy.save(flat))
-
-
-def _load_arrays(path: Path) -> dict[str, Arrays]:
-    groups: dict[str, Arrays] = {}
-    for key, array in safetensors.numpy.load_file(path).items():
-        group, _, name = key.partition("/")
-        groups.setdefault(group, {})[name] = array
-    return groups
-
-
 @contextmanager
 def readable(path: Path) -> Iterator[None]:
+    """Turn the errors of reading a missing or malformed file into a message for the user."""
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError, SafetensorError) as error:
+    except UserError:
+        raise
+    except _DAMAGE as error:
         raise UserError(f"The run in {path} is damaged: {error}") from error

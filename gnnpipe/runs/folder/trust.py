@@ -1,4 +1,4 @@
-"""A run folder may come from someone else, so the code that it names runs only with consent."""
+"""Refuse unknown code that a run folder names, since the folder may come from someone else."""
 
 import re
 from functools import cache
@@ -18,16 +18,24 @@ _LIBRARY = re.compile(
 )
 
 
-def check_trust(sections: Config, where: str = "") -> None:
+def check_trust(sections: Config, where: str = "", consented: Config | None = None) -> None:
+    """Raise an error if a `_target_` is not known to be safe.
+
+    Args:
+        sections: A config read from a run folder, or a part of one.
+        where: The dotted key of `sections`, for the message.
+        consented: The user's own config. Sections that are the same in it pass.
+    """
     for key, section in sections.items():
-        if not isinstance(section, dict):
+        own = consented.get(key) if isinstance(consented, dict) else None
+        if not isinstance(section, dict) or section == own:
             continue
         if "_target_" in section and not _is_safe(section):
             raise UserError(
                 f"This run names the code '{section['_target_']}' for {where}{key}. If you trust where "
                 "the run came from, add trust=true."
             )
-        check_trust(section, f"{where}{key}.")
+        check_trust(section, f"{where}{key}.", own)
 
 
 def _is_safe(section: Config) -> bool:
@@ -48,6 +56,8 @@ def _is_safe(section: Config) -> bool:
 
 @cache
 def _shipped() -> list[Config]:
+    """Return every section with a `_target_` in gnnpipe's own config files."""
+
     def sections(node: Any) -> list[Config]:
         if not isinstance(node, dict):
             return []

@@ -1,4 +1,4 @@
-"""Running a sweep's jobs here, or through one of Hydra's launchers."""
+"""Run a sweep's jobs in this process, or through one of Hydra's launchers."""
 
 import os
 from collections.abc import Callable
@@ -18,7 +18,10 @@ from gnnpipe.errors import UserError
 
 
 def launch(run: Callable[[int], None], jobs: list[int], overrides: list[str], folder: Path) -> None:
-    """`overrides` are those that start with `hydra`. Hydra only learns each job's number."""
+    """Call `run` with each job's number, through the launcher that `overrides` choose, if any.
+
+    `overrides` are the command's arguments that start with `hydra`.
+    """
     if not overrides:
         for job in jobs:
             run(job)

@@ -1,4 +1,4 @@
-"""`-m`: one run for each combination of the listed values."""
+"""`-m`: train one run for each combination of the listed values, and rank them."""
 
 import json
 from collections.abc import Sequence
@@ -31,13 +31,16 @@ _DATA_FIRST = ("task", "dataset", "split", "objective", "augment")
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a sweep, and the value that it takes for each swept key."""
+
     folder: Path
     choices: dict[str, str]
 
     @property
     def result(self) -> Result | None:
-        run = RunFolder(self.folder)
-        return run.read_result() if run.finished else None
+        """The run's result, or None if it has not finished."""
+        finished = RunFolder(self.folder).finished
+        return RunFolder.open(self.folder).read_result() if finished else None
 
     @property
     def error(self) -> str:
@@ -46,7 +49,7 @@ class Job:
 
 
 def sweep(arguments: Sequence[str]) -> bool:
-    """Tells whether every job finished."""
+    """Run the jobs that the arguments list, print their ranking, and tell whether all finished."""
     for_hydra = [word for word in arguments if word.lstrip("+").startswith(("hydra/", "hydra."))]
     own, rest = config.command_options(
         "sweep", [word for word in arguments if word not in for_hydra]
@@ -94,6 +97,7 @@ def sweep(arguments: Sequence[str]) -> bool:
         ranked = ranking(folder)
         files.write(folder / "sweep.csv", to_csv([_row(job) for job in ranked]))
     _show(ranked, swept)
+    _warn_of_mixed_releases(ranked)
     say(f"Saved in {folder}")
     return all(job.result for job in ranked)
 
@@ -112,7 +116,7 @@ def _refuse_if_none_is_valid(jobs: list[list[str]]) -> None:
 
 @lru_cache(maxsize=1)
 def _memo(folder: Path) -> Memo:
-    """One for each process that works on a sweep."""
+    """Return the cache of prepared data that this process shares among a sweep's jobs."""
     return Memo(_SHARED_RESULTS)
 
 
@@ -144,7 +148,7 @@ def _read_plan(folder: Path) -> dict[str, Any]:
 
 
 def ranking(folder: Path) -> list[Job]:
-    """The best validation score first. Scores of different data or metrics are ranked apart."""
+    """Return a sweep's jobs, best validation score first within each dataset and metric."""
     plan = _read_plan(folder)
     jobs = [
         Job(folder / str(k), _choices(job, plan["swept"])) for k, job in enumerate(plan["jobs"])
@@ -159,7 +163,7 @@ def ranking(folder: Path) -> list[Job]:
 
 
 def comparable(job: Job) -> str:
-    """Jobs with the same answer have scores that can be compared."""
+    """Return a label that is equal for jobs whose scores can be compared."""
     data = [f"{key}={value}" for key, value in job.choices.items() if key in ("task", "dataset")]
     return " ".join([*data, (job.result or {}).get("metric", "")])
 
@@ -173,6 +177,15 @@ def _row(job: Job) -> dict[str, Any]:
     if "baseline" in result:
         row["baseline"] = result["baseline"]["test"][metric]
     return row | {"seconds": result["seconds"]["total"]}
+
+
+def _warn_of_mixed_releases(jobs: list[Job]) -> None:
+    versions = {result["versions"]["gnnpipe"] for job in jobs if (result := job.result)}
+    if len(versions) > 1:
+        say(
+            f"These jobs were trained by gnnpipe {' and '.join(sorted(versions))}, whose defaults "
+            "may differ. For a fair ranking, run the sweep again in another run_dir."
+        )
 
 
 def _show(jobs: list[Job], swept: list[str]) -> None:
