@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import ABSENT, Adjacency, Pattern
-from gnnpipe.ops.gpu import product as cusparse
+from gnnpipe.ops.cuda import product as cusparse
 from gnnpipe.ops.jit import Operation, as_array, empty, empty_array, kernel
 from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
 from gnnpipe.ops.simd import HALF, LANES, LOOKAHEAD, QUARTER, load, prefetch, splat, store, total
@@ -42,7 +42,7 @@ def maximum(pattern: Pattern, x: Tensor) -> Tensor:
     if has_kernel(x):
         return _Maximum.run(pattern, x)
     if has_gpu_kernel(x):
-        from gnnpipe.ops.gpu.maximum import winners
+        from gnnpipe.ops.cuda.maximum import winners
 
         winner = winners(pattern, x.detach())
     else:

@@ -51,7 +51,7 @@ def attend(
         kept = dropout(torch.ones(shape), rate) if rate else None
         return _Attend.run(adjacency, kept, slope, *inputs, edge_map)
     if has_gpu_kernel(messages) and edge_map is None:
-        from gnnpipe.ops.gpu.attention import WIDEST_HEAD, Attend
+        from gnnpipe.ops.cuda.attention import WIDEST_HEAD, Attend
 
         if messages.shape[1] <= WIDEST_HEAD * len(vector):
             kept = dropout(messages.new_ones(shape), rate)

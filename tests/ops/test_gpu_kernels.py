@@ -25,7 +25,7 @@ STAR = make_graph([0, 81], [[0, k] for k in range(1, 80)], directed=False)
 def test_fused_attention_with_dropout_on_a_hub(device, scored, sent):
     if not ops.mode.has_gpu_kernel(torch.empty(0)):
         pytest.skip("only the GPU's attention is fused")
-    from gnnpipe.ops.gpu.attention import Attend
+    from gnnpipe.ops.cuda.attention import Attend
 
     weights = np.random.default_rng(0).integers(0, 3, STAR.num_edges).astype(np.float32)
     block = whole_block(replace(STAR, weight=weights), device)
@@ -51,7 +51,7 @@ def compile_all():
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from gnnpipe.ops.gpu import attention, maximum
+    from gnnpipe.ops.cuda import attention, maximum
 
     shapes = [attention.sizes(4, 1, 64), attention.sizes(3, 70, 70)]
     jobs = [(maximum.find_winners, maximum.TILE)]
