@@ -1,4 +1,4 @@
-"""The stack that every encoder shares."""
+"""The stack of layers, norms and residual connections that every encoder shares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from gnnpipe.nn.layers import Linear, map_targets
 from gnnpipe.nn.norm import NORMS, BatchNorm
 from gnnpipe.nn.pyg_adapter import PygAdapter, make_layer
 from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops.mode import add_into
 from gnnpipe.sampling.batch import ChunkedBlock, LazyFeatures, ModelNeeds
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The keys that all encoders share.
+    """The settings that all encoders share.
 
     Attributes:
         out: The last layer's width, if not `hidden`.
@@ -45,7 +46,7 @@ class Stack:
 
 
 class StackLayer(nn.Module):
-    """conv, residual, norm, activation, dropout."""
+    """One conv, followed by the residual connection, norm, activation and dropout."""
 
     def __init__(
         self, conv: nn.Module, width_in: int, width: int, stack: Stack, plain: bool
@@ -59,14 +60,14 @@ class StackLayer(nn.Module):
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         h: Tensor = self.conv(x, block)
         if self.skip is not None:
-            h = map_targets(block, x, self.skip.weight, self.skip.bias).add_(h)
+            h = add_into(map_targets(block, x, self.skip.weight, self.skip.bias), h)
         elif self.stack.residual and isinstance(x, Tensor):
             h = h + block.targets(x)
         if self.plain:
             return h
         rate = self.stack.dropout * self.training
-        if isinstance(self.norm, BatchNorm) and block.real is not None:
-            h = self.norm.over(h, block.real)
+        if isinstance(self.norm, BatchNorm) and block.real is not None and self.training:
+            h = self.norm.without_padding(h, block.real)
         elif isinstance(self.norm, BatchNorm) and self.stack.activation == "relu":
             return ops.dropout(self.norm.then_relu(h), rate)
         elif self.norm is not None:
@@ -78,16 +79,23 @@ class StackLayer(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Features and one block per layer -> [targets of the last block, `width`]."""
+    """Maps features and one block per layer to embeddings of the last block's targets.
+
+    Attributes:
+        width: The width of the embeddings.
+        needs: What the encoder asks of its batches.
+        reads_only_neighbors: Whether each layer's output for a node depends only on the edges into
+            it and their sources. For a PyG conv it is found by a numerical probe.
+    """
 
     def __init__(self, conv: Callable[..., nn.Module], stack: Stack, schema: Schema) -> None:
         super().__init__()
         self.stack = stack
         widths = [stack.hidden] * (stack.layers - 1) + [stack.out or stack.hidden]
-        probe = make_layer(conv, stack.hidden, stack.hidden, schema.edge_features)
-        is_pyg = isinstance(probe, PygAdapter)
+        sample = make_layer(conv, stack.hidden, stack.hidden, schema.edge_features)
+        is_pyg = isinstance(sample, PygAdapter)
         needs_dense = is_pyg or (stack.residual is True and schema.features == widths[0])
-        projects = not probe.takes_raw or (schema.sparse and needs_dense)
+        projects = not sample.takes_raw or (schema.sparse and needs_dense)
         self.project = Linear(schema.features, stack.hidden) if projects else None
 
         self.levels = nn.ModuleList()
@@ -106,8 +114,13 @@ class Encoder(nn.Module):
             width_in = width
         self.width = sum(widths) if stack.jk == "cat" else widths[-1]
         self.needs = ModelNeeds(
-            stack.layers, bool(probe.reads_edges), not is_pyg, stack.norm == "batch"
+            layers=stack.layers,
+            edges=bool(sample.reads_edges),
+            local=not is_pyg,
+            batch_statistics=stack.norm == "batch",
         )
+        convs: list[Any] = [sample, *(level.conv for level in self.levels)]
+        self.reads_only_neighbors: bool = all(layer.reads_only_neighbors for layer in convs)
         if stack.jk in ("max", "sum") and len(set(widths)) > 1:
             raise UserError(
                 f"encoder.jk={stack.jk} needs layers of one width. Use jk=cat, or unset encoder.out."
@@ -125,13 +138,12 @@ class Encoder(nn.Module):
         rows = last.num_targets if isinstance(last, ChunkedBlock) else last.shape[0]
         outputs = []
         for stack_layer, block in zip(self.levels, blocks, strict=True):
-            h = out = (
-                _by_tiles(stack_layer, h, block)
-                if isinstance(block, ChunkedBlock)
-                else stack_layer(h, block)
-            )
+            if isinstance(block, ChunkedBlock):
+                h = _in_chunks(stack_layer, h, block)
+            else:
+                h = stack_layer(h, block)
             if self.stack.jk:
-                outputs.append(out[:rows])
+                outputs.append(h[:rows])
         if self.stack.jk == "cat":
             return torch.cat(outputs, dim=1)
         if self.stack.jk:
@@ -140,23 +152,25 @@ class Encoder(nn.Module):
                 if self.stack.jk == "max"
                 else torch.stack(outputs).sum(0)
             )
-        return out
+        return h
 
     def _inputs(self, x: Features) -> Features:
-        x = ops.dropout(x, self.stack.input_dropout * self.training)  # type: ignore[type-var]
+        x = ops.dropout(x, self.stack.input_dropout * self.training)
         return x if self.project is None else self.project(x)
 
 
-def _by_tiles(stack_layer: nn.Module, x: Tensor | LazyFeatures, tiles: ChunkedBlock) -> Tensor:
+def _in_chunks(stack_layer: nn.Module, x: Tensor | LazyFeatures, chunks: ChunkedBlock) -> Tensor:
+    """Apply a layer to one chunk of its targets at a time."""
+
     def rows(sources: Array) -> Features:
         if isinstance(x, LazyFeatures):
             return x.rows(sources)
         return x.index_select(0, torch.from_numpy(sources).to(x.device))
 
     out, done = None, 0
-    for sources, block in tiles.pieces():
+    for sources, block in chunks.pieces():
         piece = stack_layer(rows(sources), block)
-        out = piece.new_empty(tiles.num_targets, piece.shape[1]) if out is None else out
+        out = piece.new_empty(chunks.num_targets, piece.shape[1]) if out is None else out
         out[done : done + len(piece)] = piece
         done += len(piece)
     assert out is not None
@@ -164,7 +178,7 @@ def _by_tiles(stack_layer: nn.Module, x: Tensor | LazyFeatures, tiles: ChunkedBl
 
 
 def _store_by_column(module: nn.Module, features: int) -> None:
-    """A sparse product reads W by columns. Storing it so saves three transposes an epoch."""
+    """Store input weights by column, as a sparse product reads them, to save their transposes."""
     for weight in module.parameters():
         if weight.dim() == 2 and weight.shape[1] == features:
             weight.data = weight.data.t().contiguous().t()

@@ -3,7 +3,6 @@
 Each is called as `layer(x, block)` and gives one row per target of the block.
 """
 
-from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -13,17 +12,21 @@ from torch_geometric import nn as pyg
 from gnnpipe import ops
 from gnnpipe.hints import Count, Rate
 from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops.mode import add_into
 
 
 class Layer:
-    """Marks a module that takes blocks, and says what the encoder must know of it.
+    """Base class of modules that are called as `layer(x, block)`.
 
     Attributes:
         reads_edges: False if it ignores the block.
+        reads_only_neighbors: False if a target's output depends on more than the edges into it
+            and their sources.
         takes_raw: False if the input has to be mapped to the hidden width first.
     """
 
     reads_edges = True
+    reads_only_neighbors = True
     takes_raw = True
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
@@ -38,7 +41,7 @@ class Linear(nn.Linear):
 
 
 class Dense(Layer, nn.Module):
-    """W x + b, blind to the graph."""
+    """W x + b, which ignores the graph."""
 
     reads_edges = False
 
@@ -71,16 +74,17 @@ class SAGE(Layer, pyg.SAGEConv):
 
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         if self.aggr == "max":
-            assert isinstance(x, Tensor)
+            if not isinstance(x, Tensor):
+                raise TypeError("aggr=max needs dense features. Apply a Linear layer first.")
             out = ops.linear(ops.maximum(block.pattern, x), self.lin_l.weight, self.lin_l.bias)
         else:
-            mixer = block.averaging if self.aggr == "mean" else block
-            out = ops.propagate(mixer, x, self.lin_l.weight, self.lin_l.bias)
+            matrix = block.averaging if self.aggr == "mean" else block
+            out = ops.propagate(matrix, x, self.lin_l.weight, self.lin_l.bias)
         return map_targets(block, x, self.lin_r.weight, out)
 
 
 class Attention(Layer, pyg.MessagePassing):
-    """What GAT and GATv2 share: their options, and all that follows from the scores' inputs."""
+    """Base class of GAT and GATv2: their options, softmax and weighted sum."""
 
     def __init__(
         self,
@@ -105,7 +109,7 @@ class Attention(Layer, pyg.MessagePassing):
     ) -> Tensor:
         inputs = messages, source, target, vector, edge_map
         rate = self.dropout * self.training
-        return ops.attend(block.looped, *inputs, self.negative_slope, rate).add_(self.bias)
+        return add_into(ops.attend(block.looped, *inputs, self.negative_slope, rate), self.bias)
 
 
 class GAT(Attention, pyg.GATConv):
@@ -136,13 +140,15 @@ class GIN(Layer, pyg.GINConv):
 
     def __init__(self, in_channels: int, out_channels: int, train_eps: bool = False) -> None:
         super().__init__(_two_layers(in_channels, out_channels), train_eps=train_eps)
+        self.train_eps = train_eps
 
     def forward(self, x: Features, block: Adjacency) -> Tensor:
         first, _, second = self.nn
-        mixer = block.plus_identity
-        if self.eps.requires_grad:
-            mixer = replace(mixer, diagonal=(1 + self.eps).expand(block.shape[0]))
-        return ops.propagate(mixer, x, first.weight, first.bias, second.weight, second.bias)
+        if self.train_eps:
+            matrix = block.with_diagonal((1 + self.eps).expand(block.pattern.num_rows))
+        else:
+            matrix = block.plus_identity
+        return ops.propagate(matrix, x, first.weight, first.bias, second.weight, second.bias)
 
 
 class GINE(Layer, pyg.GINEConv):
@@ -157,11 +163,12 @@ class GINE(Layer, pyg.GINEConv):
         super().__init__(
             _two_layers(in_channels, out_channels), train_eps=train_eps, edge_dim=edge_dim
         )
+        self.train_eps = train_eps
 
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
         total = ops.rectified_sum(block, x, self.lin.weight, self.lin.bias)
         first, _, second = self.nn
-        if self.eps.requires_grad:
+        if self.train_eps:
             total = torch.addcmul(total, block.targets(x), self.eps)
         return ops.linear(total, first.weight, first.bias, second.weight, second.bias)
 
@@ -169,6 +176,7 @@ class GINE(Layer, pyg.GINEConv):
 def gin(
     in_channels: int, out_channels: int, train_eps: bool = False, edge_dim: int | None = None
 ) -> GIN | GINE:
+    """Build GINE if there are edge features, and GIN otherwise."""
     if edge_dim is None:
         return GIN(in_channels, out_channels, train_eps)
     return GINE(in_channels, out_channels, edge_dim, train_eps)
@@ -179,7 +187,7 @@ def _two_layers(width_in: int, width: int) -> nn.Sequential:
 
 
 def map_targets(block: Adjacency, x: Features, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear map of the targets' own rows."""
+    """Apply a linear map to the targets' rows of x."""
     if isinstance(x, Tensor):
         return ops.linear(block.targets(x), weight, bias)
     out = block.targets(ops.linear(x, weight))

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from gnnpipe.data.schema import Schema
 from gnnpipe.nn.encoder import Encoder, Stack
 from gnnpipe.nn.heads.base import Head, mlp
+from gnnpipe.ops.mode import ConstantInput
 from gnnpipe.sampling.batch import Batch
 
 
 class Model(nn.Module):
-    """Batch -> [examples, outputs], and the head's auxiliary loss if it has one."""
+    """Maps a batch to [examples, outputs], and to the head's auxiliary loss if it has one."""
 
     def __init__(
         self,
@@ -27,7 +28,7 @@ class Model(nn.Module):
             stack = replace(stack, out=outputs, plain_last=True, jk=None)
         self.encoder = Encoder(conv, stack, schema)
         self.head = head(self.encoder.width, schema)
-        # What an example says about itself is added to what its nodes say.
+        # Maps an example's own features to a term that is added to the head's output.
         self.own = (
             mlp(schema.example_features, stack.hidden, outputs) if schema.example_features else None
         )
@@ -38,7 +39,9 @@ class Model(nn.Module):
         )
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        result = self.head(self.encoder(batch.x, batch.blocks), batch)
+        with ConstantInput(batch.x):
+            h = self.encoder(batch.x, batch.blocks)
+        result = self.head(h, batch)
         out, penalty = result if isinstance(result, tuple) else (result, None)
         if out.shape[0] > batch.target.shape[0]:
             out = out[:-1]  # the graph that padding adds

@@ -12,13 +12,14 @@ from torch_geometric import nn as pyg
 from gnnpipe.errors import UserError
 from gnnpipe.nn.layers import Layer, Linear
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.checks import shape_error
 from gnnpipe.ops.mode import in_bfloat16
 
 
 def make_layer(
     conv: Callable[..., nn.Module], width_in: int, width: int, edge_dim: int
 ) -> nn.Module:
-    """Call `conv` with whichever of the sizes it names. `width` is the total over all heads."""
+    """Build a layer, passing the sizes that `conv` takes. `width` is that of all heads together."""
     parameters = inspect.signature(conv).parameters
     given = getattr(conv, "keywords", {})
     heads = given.get("heads", 1) if given.get("concat", True) else 1
@@ -47,7 +48,7 @@ def make_layer(
 
 
 class PygAdapter(Layer, nn.Module):
-    """Adds a linear map before a conv that keeps its width, and after one of another width."""
+    """Wraps a PyG conv as a layer, with linear maps around it where its widths do not fit."""
 
     def __init__(
         self, conv: Any, width_in: int, width: int, maps_width: bool, edge_dim: int
@@ -72,13 +73,15 @@ class PygAdapter(Layer, nn.Module):
         self.train()
 
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
+        if x.ndim != 2 or x.shape[0] != block.pattern.num_cols:
+            raise shape_error("x", x, f"[{block.pattern.num_cols} sources, width]")
         edge_values = {"edge_attr": block.edge_x} if self.takes_edge_x else {}
         if self.weighted:
             edge_values["edge_weight"] = block.weight
         rounded = torch.autocast(x.device.type, torch.bfloat16) if in_bfloat16() else nullcontext()
         x = self.before(x)
         with rounded:
-            x = self.conv(x, block.edge_index, **edge_values)
-        out: Tensor = self.after(block.targets(x).float())
+            h = self.conv(x, block.edge_index, **edge_values)
+        out: Tensor = self.after(block.targets(h).to(x.dtype))
         # The stack may overwrite it, and the conv's backward may still need it.
         return out.clone()

@@ -1,233 +1,208 @@
-"""Sparse matrices in row-compressed form, with what layers derive from them built once.
-
-Derived forms use only operations of fixed output size, so a device never waits for the host.
-"""
+"""A block: the sparse matrix along which one layer passes messages from sources to targets."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from gnnpipe.hints import Array
 from gnnpipe.ops import derive
+from gnnpipe.ops.cache import derived
+from gnnpipe.ops.checks import dtype_error, shape_error
+from gnnpipe.ops.csr import CSR
 from gnnpipe.ops.jit import as_array
-from gnnpipe.ops.mode import has_kernels
-
-# Kernels take an empty array for an absent one, so that each compiles once.
-ABSENT = np.empty(0, np.float32)
-_IN_ORDER = np.empty(0, np.int32)
+from gnnpipe.ops.pattern import Pattern
+from gnnpipe.ops.torch_internals import Versions, is_tracing, versions
 
 
 @dataclass(frozen=True, eq=False)
-class Pattern:
-    """Where the entries are: row i has columns `col[ptr[i]:ptr[i + 1]]`. Both are int32."""
+class Adjacency(CSR):
+    """A targets x sources matrix whose row i lists the nodes that send a message to i.
 
-    ptr: Tensor
-    col: Tensor
-    num_cols: int
-
-    @property
-    def num_rows(self) -> int:
-        return self.ptr.shape[0] - 1
-
-    @cached_property
-    def row(self) -> Tensor:
-        return torch.repeat_interleave(self.ptr.diff(), output_size=self.col.shape[0])
-
-    @cached_property
-    def transposed(self) -> tuple[Pattern, Tensor]:
-        """With the original position of each entry."""
-        columns, order = self.col.sort(stable=True)
-        every = torch.arange(self.num_cols + 1, dtype=columns.dtype, device=columns.device)
-        ptr = torch.searchsorted(columns, every, out_int32=True)
-        return Pattern(ptr, self.row.index_select(0, order), self.num_rows), order
-
-    @cached_property
-    def by_row(self) -> tuple[Array, Array, Array]:
-        """For CPU kernels: offsets, columns, and an empty array for "entries are in order"."""
-        return self.ptr.numpy(), self.col.numpy(), _IN_ORDER
-
-    @cached_property
-    def by_column(self) -> tuple[Array, Array, Array]:
-        """The same for the transpose, with the original position of each entry."""
-        return derive.transposed(*self.by_row[:2], self.num_cols)
-
-
-@dataclass(frozen=True, eq=False)
-class Adjacency:
-    """A matrix whose row i lists what sends to i.
-
-    As a layer's block, its targets (rows) are the first of its sources (columns). It also holds
-    sparse features (nodes x features) and memberships (graphs x nodes).
+    The targets are the first of the sources.
 
     Attributes:
-        weight: [entries], or None for ones.
         edge_x: [entries, features].
-        degree: [sources], each one's weighted in-degree in the whole graph, with one loop.
+        degree: [sources], each one's weighted in-degree in the whole graph, with one self-loop.
             A block that is a whole graph can do without.
-        diagonal: [targets], added to the entries by `aggregate`.
-        symmetric: Whether it equals its transpose, which backward then need not build.
+        diagonal: [targets], self-loop weights that `aggregate` adds to the entries.
         real: [targets], one for a node and zero for padding, if there is any.
     """
 
-    pattern: Pattern
-    weight: Tensor | None = None
     edge_x: Tensor | None = None
     degree: Tensor | None = None
     diagonal: Tensor | None = None
-    symmetric: bool = False
     real: Tensor | None = None
+
+    # Not a field, so that `dataclasses.replace` forgets it.
+    _symmetric_at: ClassVar[Versions | None] = None
+
+    def __post_init__(self) -> None:
+        CSR.__post_init__(self)
+        pattern, edge_x, degree, diagonal = self.pattern, self.edge_x, self.degree, self.diagonal
+        if edge_x is not None and (edge_x.ndim != 2 or edge_x.shape[0] != pattern.num_entries):
+            raise shape_error("edge_x", edge_x, f"[{pattern.num_entries}, features]")
+        if edge_x is not None and not edge_x.dtype.is_floating_point:
+            raise dtype_error("edge_x", edge_x, "float32 or another floating-point type")
+        if degree is not None and degree.shape != (pattern.num_cols,):
+            raise shape_error("degree", degree, f"[{pattern.num_cols}]")
+        if self.real is not None and self.real.shape != (pattern.num_rows,):
+            raise shape_error("real", self.real, f"[{pattern.num_rows}]")
+        if diagonal is not None:
+            if diagonal.shape != (pattern.num_rows,):
+                raise shape_error("diagonal", diagonal, f"[{pattern.num_rows}]")
+            self.check_targets_are_sources()
 
     @classmethod
     def from_arrays(
-        cls, ptr: Array, col: Array, num_cols: int, *values: Array | None, symmetric: bool = False
-    ) -> Adjacency:
-        """`values` are the weight, the edge features and the degree, as far as they are given."""
-        offsets, columns = ptr.astype(np.int32, copy=False), col.astype(np.int32, copy=False)
-        pattern = Pattern(torch.from_numpy(offsets), torch.from_numpy(columns), num_cols)
-        vars(pattern)["by_row"] = offsets, columns, _IN_ORDER
-        weight, edge_x, degree = [
-            v if v is None else torch.from_numpy(v) for v in (*values, None, None, None)[:3]
-        ]
-        return cls(pattern, weight, edge_x, degree, None, symmetric)
+        cls,
+        ptr: Array,
+        col: Array,
+        num_cols: int,
+        weight: Array | None = None,
+        edge_x: Array | None = None,
+        degree: Array | None = None,
+        *,
+        symmetric: bool = False,
+    ) -> Self:
+        """Wrap a sampler's NumPy arrays. `ptr`, `col` and `symmetric` are trusted."""
+        block = cls(
+            Pattern.from_arrays(ptr, col, num_cols),
+            None if weight is None else torch.from_numpy(weight),
+            None if edge_x is None else torch.from_numpy(edge_x),
+            None if degree is None else torch.from_numpy(degree),
+        )
+        return block.assume_symmetric() if symmetric else block
+
+    def assume_symmetric(self) -> Self:
+        """Record that the matrix equals its transpose, for as long as its weights stay as they are."""
+        if self.pattern.num_rows != self.pattern.num_cols:
+            raise ValueError(f"A symmetric matrix must be square, but this one is {self.shape}.")
+        if not is_tracing():
+            self.__dict__["_symmetric_at"] = versions(self.weight)
+        return self
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.pattern.num_rows, self.pattern.num_cols
+    def symmetric(self) -> bool:
+        if self._symmetric_at is None:
+            return False
+        if self.weight is None:
+            return True
+        return not is_tracing() and self._symmetric_at == versions(self.weight)
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Adjacency:
-        """With each tensor changed, and nothing derived from them."""
-        pattern = Pattern(change(self.pattern.ptr), change(self.pattern.col), self.shape[1])
-        given: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
-        given = {name: change(value) for name, value in given.items() if torch.is_tensor(value)}
-        return replace(self, pattern=pattern, **given)
+    @property
+    def edge_index(self) -> Tensor:
+        """[2, entries], PyG's list of sources and targets."""
+        return self.pattern.edge_index
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed = super().map(change)
+        return changed.assume_symmetric() if self.symmetric else changed
+
+    def versions(self) -> Versions | None:
+        return versions(self.weight, self.edge_x, self.degree, self.diagonal)
+
+    def check_targets_are_sources(self) -> None:
+        """Raise if there are more targets than sources, so that some have no features."""
+        if self.pattern.num_rows > self.pattern.num_cols:
+            raise ValueError(
+                "A block's targets must be the first of its sources, but this one has "
+                f"{self.pattern.num_rows} targets and {self.pattern.num_cols} sources."
+            )
 
     def targets(self, x: Tensor) -> Tensor:
-        """The rows of per-source `x` that belong to the targets."""
-        rows = self.pattern.num_rows
-        return x if x.shape[0] == rows else x[:rows]
+        """Return the targets' rows of `x`, which has a row for each source."""
+        if x.shape[0] == self.pattern.num_rows:
+            return x
+        if x.shape[0] != self.pattern.num_cols:
+            raise shape_error("x", x, f"[{self.pattern.num_cols} sources, ...]")
+        self.check_targets_are_sources()
+        return x[: self.pattern.num_rows]
 
-    def sum_by_row(self, values: Tensor) -> Tensor:
-        totals = values.new_zeros(self.pattern.num_rows, *values.shape[1:])
-        return totals.index_add_(0, self.pattern.row, values)
+    def with_diagonal(self, diagonal: Tensor) -> Adjacency:
+        """Return A + diag(`diagonal`), for [targets] values."""
+        return self._rescaled(self.weight, diagonal)
 
-    @property
-    def weight_array(self) -> Array:
-        return ABSENT if self.weight is None else as_array(self.weight)
-
-    @property
-    def diagonal_array(self) -> Array:
-        return ABSENT if self.diagonal is None else as_array(self.diagonal)
-
-    @property
-    def _has_kernels(self) -> bool:
-        fixed = self.weight is None or not self.weight.requires_grad
-        return fixed and self.pattern.ptr.is_cpu and has_kernels()
-
-    @cached_property
-    def values(self) -> Tensor:
-        if self.weight is not None:
-            return self.weight
-        return torch.ones_like(self.pattern.col, dtype=torch.float32)
-
-    @cached_property
-    def transposed(self) -> Adjacency:
-        """Of the entries, without `diagonal`."""
-        pattern, order = self.pattern.transposed
-        return Adjacency(pattern, self.values.index_select(0, order))
-
-    @cached_property
-    def edge_index(self) -> Tensor:
-        return torch.stack([self.pattern.col, self.pattern.row]).long()
-
-    @cached_property
-    def products(self) -> WeakIdKeyDictionary:
-        """Products with inputs that need no gradient, each kept for as long as its input lives."""
-        return WeakIdKeyDictionary()
-
-    @cached_property
-    def incidence(self) -> Adjacency:
-        """Targets x entries, for summing values that are given per entry."""
-        ptr, col = self.pattern.ptr, self.pattern.col
-        entries = torch.arange(col.shape[0], dtype=col.dtype, device=col.device)
-        return Adjacency(Pattern(ptr, entries, col.shape[0]), self.weight)
-
-    @cached_property
+    @derived
     def plus_identity(self) -> Adjacency:
-        ones = torch.ones(self.pattern.num_rows, device=self.pattern.ptr.device)
-        return Adjacency(self.pattern, self.weight, diagonal=ones, symmetric=self.symmetric)
+        """A + I."""
+        rows, device = self.pattern.num_rows, self.pattern.ptr.device
+        return self._rescaled(self.weight, torch.ones(rows, dtype=torch.float32, device=device))
 
-    @cached_property
-    def averaging(self) -> Adjacency:
-        """D^-1 A: each row's weights sum to one."""
-        if self._has_kernels:
-            shares = derive.averaging(self.pattern.by_row[0], self.weight_array)
-            return Adjacency(self.pattern, torch.from_numpy(shares))
-        totals = self.sum_by_row(self.values).clamp(min=1e-30)
-        return Adjacency(self.pattern, self.values / totals.index_select(0, self.pattern.row))
-
-    @cached_property
+    @derived
     def looped(self) -> Adjacency:
-        """Exactly one effective loop on each target, by PyG's rules.
+        """The block with exactly one self-loop on each target, by PyG's rules.
 
         A new loop ends each row, with the old loop's weight if there was one, and the mean of the
         row's other edge features. Old loops stay in place at weight zero.
         """
-        if self._has_kernels and self.edge_x is None:
-            arrays = derive.looped(*self.pattern.by_row[:2], self.weight_array)
-            return Adjacency.from_arrays(*arrays[:2], self.pattern.num_cols, arrays[2])
-        ptr, col, row = self.pattern.ptr, self.pattern.col, self.pattern.row
-        steps = torch.arange(ptr.shape[0], dtype=ptr.dtype, device=ptr.device)
-        new_ptr = ptr + steps
-        old_at = torch.arange(col.shape[0], device=col.device) + row
-        loop_at = new_ptr[1:].long() - 1
+        self.check_targets_are_sources()
+        pattern = self.pattern
+        if self.edge_x is None and self._derives_by_kernel():
+            offsets, columns, weight = derive.looped(*pattern.by_row[:2], as_array(self.weight))
+            return Adjacency.from_arrays(offsets, columns, pattern.num_cols, weight)
+        steps = torch.arange(pattern.num_rows + 1, dtype=torch.int32, device=pattern.ptr.device)
+        new_ptr = pattern.ptr + steps
+        ids = torch.arange(pattern.num_entries + pattern.num_rows, device=new_ptr.device)
+        places = torch.cat([ids[: pattern.num_entries] + pattern.row, new_ptr[1:].long() - 1])
+        order = ids.scatter(0, places, ids)
 
         def interleave(old: Tensor, loops: Tensor) -> Tensor:
-            merged = old.new_empty(old.shape[0] + loops.shape[0], *old.shape[1:])
-            return merged.index_copy_(0, old_at, old).index_copy_(0, loop_at, loops)
+            return torch.cat([old, loops]).index_select(0, order)
 
-        is_other, loop_weight = self._loops()
+        is_other, loop_weight = self._self_loops()
         edge_x = None
         if self.edge_x is not None:
             counted = is_other.to(self.edge_x.dtype)[:, None]
-            mean = self.sum_by_row(self.edge_x * counted) / self.sum_by_row(counted).clamp_(min=1)
+            mean = self.sum_by_row(self.edge_x * counted) / self.sum_by_row(counted).clamp(min=1)
             edge_x = interleave(self.edge_x, mean)
-        pattern = Pattern(new_ptr, interleave(col, steps[:-1]), self.pattern.num_cols)
-        return Adjacency(pattern, interleave(self.values * is_other, loop_weight), edge_x)
-
-    @cached_property
-    def normalized(self) -> Adjacency:
-        """D^-1/2 (A + I) D^-1/2."""
-        if self._has_kernels:
-            given = ABSENT if self.degree is None else self.degree.numpy()
-            found = derive.normalized(*self.pattern.by_row[:2], self.weight_array, given)
-            weight, diagonal = map(torch.from_numpy, found)
-            return Adjacency(self.pattern, weight, diagonal=diagonal, symmetric=self.symmetric)
-        is_other, loop_weight = self._loops()
-        weight = is_other.float() if self.weight is None else self.weight * is_other
-        degree = self.sum_by_row(weight).add_(loop_weight) if self.degree is None else self.degree
-        scale = degree.rsqrt().masked_fill_(degree <= 0, 0)
-        weight *= scale.index_select(0, self.pattern.row).mul_(
-            scale.index_select(0, self.pattern.col)
+        col = interleave(pattern.col, steps[:-1])
+        return Adjacency(
+            Pattern(new_ptr, col, pattern.num_cols, check=False),
+            interleave(self.values * is_other, loop_weight),
+            edge_x,
         )
-        diagonal = loop_weight * self.targets(scale).square()
-        return Adjacency(self.pattern, weight, diagonal=diagonal, symmetric=self.symmetric)
 
-    def _loops(self) -> tuple[Tensor, Tensor]:
-        """Which entries are no loops, and each target's loop weight: one if it has no loop."""
-        row = self.pattern.row
+    @derived
+    def normalized(self) -> Adjacency:
+        """D^-1/2 (A + I) D^-1/2, the matrix of GCN."""
+        pattern, degree = self.pattern, self.degree
+        if pattern.num_rows != pattern.num_cols:
+            self.check_targets_are_sources()
+            if degree is None:
+                raise ValueError(
+                    "A block with more sources than targets does not show its sources' degrees, "
+                    "which normalisation needs. Give them as `degree`."
+                )
+        if self._derives_by_kernel(degree):
+            ptr, col, _ = pattern.by_row
+            values, loops = derive.normalized(ptr, col, as_array(self.weight), as_array(degree))
+            return self._rescaled(torch.from_numpy(values), torch.from_numpy(loops))
+        is_other, loop_weight = self._self_loops()
+        weight = is_other.float() if self.weight is None else self.weight * is_other
+        if degree is None:
+            degree = self.sum_by_row(weight) + loop_weight
+        # The root of infinity gives an isolated node a scale of zero, and a finite gradient.
+        scale = torch.where(degree <= 0, torch.inf, degree).rsqrt()
+        both_ends = scale.index_select(0, pattern.row) * scale.index_select(0, pattern.col)
+        return self._rescaled(weight * both_ends, loop_weight * self.targets(scale).square())
+
+    def _rescaled(self, weight: Tensor | None, diagonal: Tensor) -> Adjacency:
+        """Return this pattern with new values, which must treat both directions of an edge alike."""
+        block = Adjacency(self.pattern, weight, diagonal=diagonal)
+        return block.assume_symmetric() if self.symmetric else block
+
+    def _self_loops(self) -> tuple[Tensor, Tensor]:
+        """Return which entries are not self-loops, and each target's loop weight (one if none)."""
+        self.check_scalar_weights()
+        row, rows = self.pattern.row, self.pattern.num_rows
         is_other = self.pattern.col != row
-        found = torch.full((self.pattern.num_rows,), -1.0, device=row.device)
-        if self.weight is not None:
-            found.scatter_reduce_(0, row.long(), self.weight.masked_fill(is_other, -1), "amax")
-        return is_other, found.abs_()
-
-
-Features = Tensor | Adjacency
+        if self.weight is None:
+            return is_other, torch.ones(rows, dtype=torch.float32, device=row.device)
+        loops = self.weight.masked_fill(is_other, -torch.inf)
+        largest = loops.new_full((rows,), -torch.inf).scatter_reduce(0, row.long(), loops, "amax")
+        return is_other, largest.masked_fill(largest == -torch.inf, 1)

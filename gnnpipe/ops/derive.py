@@ -1,6 +1,6 @@
-"""CPU kernels for what layers derive from a block. `Adjacency` has the portable forms and the rules.
+"""CPU kernels that transpose and normalise a block. `CSR` and `Adjacency` have the portable forms.
 
-A mini-batch derives them anew in every step, where each takes torch dozens of small operations.
+A mini-batch needs them anew in every step, where each takes torch dozens of small operations.
 An empty `weight` stands for ones. Unsigned indexes spare numba its check for negative ones.
 """
 
@@ -45,7 +45,7 @@ def averaging(ptr: Array, weight: Array) -> Array:
         total = np.float32(0 if len(weight) else ptr[i + 1] - ptr[i])
         for e in range(ptr[i], ptr[i + 1] if len(weight) else 0):
             total += weight[e]
-        scale = np.float32(1) / max(total, np.float32(1e-30))
+        scale = np.float32(1) / total if total != 0 else np.float32(1)
         for e in range(ptr[i], ptr[i + 1]):
             shares[e] = weight[e] * scale if len(weight) else scale
     return shares
@@ -53,21 +53,21 @@ def averaging(ptr: Array, weight: Array) -> Array:
 
 @kernel
 def without_loops(ptr: Array, col: Array, weight: Array) -> tuple[Array, Array]:
-    """The weights with zero on loops, and each row's own loop weight."""
+    """Return the weights with zero on self-loops, and each row's loop weight (one if none)."""
     others, loops = np.empty(len(col), np.float32), np.empty(len(ptr) - 1, np.float32)
     for i in range(len(loops)):
-        loop = np.float32(-1)
+        loop = np.float32(-np.inf)
         for e in range(np.uint64(ptr[i]), np.uint64(ptr[i + 1])):
             others[e] = weight[e] if len(weight) else 1
             if col[e] == i:
                 loop, others[e] = max(loop, others[e]), 0
-        loops[i] = abs(loop)
+        loops[i] = 1 if loop == -np.inf else loop
     return others, loops
 
 
 @kernel
 def normalized(ptr: Array, col: Array, weight: Array, degree: Array) -> tuple[Array, Array]:
-    """The weights and the diagonal. An empty `degree` is taken from the block."""
+    """Return GCN's weights and diagonal. An empty `degree` is taken from the block."""
     values, diagonal = without_loops(ptr, col, weight)
     scale = np.empty(max(len(degree), len(diagonal)), np.float32)
     for i in range(len(scale)):

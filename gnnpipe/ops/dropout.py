@@ -1,71 +1,35 @@
-"""Dropout, with ReLU in the same pass. No mask is stored: backward draws it again."""
+"""Dropout of dense or sparse values, alone or fused with ReLU."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import Adjacency
-from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.checks import check_floats
+from gnnpipe.ops.cpu.dropout import Dropout
+from gnnpipe.ops.csr import CSR
 from gnnpipe.ops.mode import has_kernel
-from gnnpipe.ops.team import in_parallel
 
-Dropped = TypeVar("Dropped", Tensor, Adjacency)
+Dropped = TypeVar("Dropped", bound=Tensor | CSR)
 
 
 def dropout(x: Dropped, rate: float) -> Dropped:
     """Zero each value with probability `rate` and scale the rest. Sparse input stays sparse."""
     if rate == 0:
         return x
-    if isinstance(x, Adjacency):
-        return replace(x, weight=dropout(x.values, rate))
-    dropped: Tensor = _Dropout.run(x, rate, False) if has_kernel(x) else F.dropout(x, rate)
-    return dropped
+    if not 0 < rate <= 1:
+        raise ValueError(f"A dropout rate must be between 0 and 1, but is {rate}.")
+    if isinstance(x, CSR):
+        return cast(Dropped, replace(x, weight=dropout(x.values, rate)))
+    if rate < 1 and has_kernel(x):
+        return Dropout.run(x, rate, False)  # type: ignore[return-value]
+    check_floats(x)
+    return F.dropout(x, rate)  # type: ignore[return-value]
 
 
 def relu_dropout(x: Tensor, rate: float) -> Tensor:
-    """It may overwrite `x`."""
-    if rate > 0 and has_kernel(x):
-        return _Dropout.run(x, rate, True)
+    """Apply ReLU and then dropout. It may overwrite `x`."""
+    if 0 < rate < 1 and has_kernel(x):
+        return Dropout.run(x, rate, True)
     return dropout(x.relu_(), rate)
-
-
-class _Dropout(Operation):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, rate: float, relu: bool) -> Tensor:
-        ctx.draw = (int(torch.randint(1 << 62, ())), rate, relu)
-        out = _masked(x, x, *ctx.draw)
-        ctx.save_for_backward(out if relu else None)
-        return out
-
-    @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        (out,) = ctx.saved_tensors
-        return _masked(grad, grad if out is None else out, *ctx.draw), None, None
-
-
-def _masked(x: Tensor, gate: Tensor, seed: int, rate: float, relu: bool) -> Tensor:
-    out = empty(*x.shape)
-    arrays = as_array(x).ravel(), as_array(gate).ravel(), out.numpy().ravel()
-    in_parallel(_mask_range, x.numel(), 4, *arrays, seed, rate, relu)
-    return out
-
-
-@kernel
-def _mask_range(
-    start: int, stop: int, x: Array, gate: Array, out: Array, seed: int, rate: float, relu: bool
-) -> None:
-    u32 = np.uint32
-    threshold, scale = u32(rate * 2.0**32), np.float32(1 / (1 - rate))
-    x, gate, out = x[start:stop], gate[start:stop], out[start:stop]
-    for k in range(len(x)):
-        # A hash of the position vectorises, and gives the same mask on any number of threads.
-        bits = u32(u32(start + k + seed) * u32(0x9E3779B1))
-        bits = u32(u32(bits ^ (bits >> u32(16)) ^ u32(seed >> 32)) * u32(0x85EBCA6B))
-        bits = u32(u32(bits ^ (bits >> u32(13))) * u32(0xC2B2AE35))
-        dropped = (bits < threshold) | (relu & (gate[k] <= 0))
-        out[k] = np.float32(0) if dropped else x[k] * scale

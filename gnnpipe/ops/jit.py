@@ -1,4 +1,4 @@
-"""What CPU kernels share: how they are compiled and differentiated, and where their results go."""
+"""Compiling CPU kernels with numba, and the arrays that they read and write."""
 
 import ctypes
 import math
@@ -18,10 +18,13 @@ from gnnpipe.hints import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WORTH_ALIGNING = 1 << 15
+# Kernels take an empty array for an absent one, so that each compiles once.
+ABSENT = np.empty(0, np.float32)
+ABSENT_MATRIX = np.empty((0, 0), np.float32)
 
 
 def kernel(function: Function) -> Function:
-    """Compile once, cache on disk and release the GIL.
+    """Compile a function with numba, cached on disk and without the GIL.
 
     Sums keep their written order. If LLVM may reorder them, a kernel that has just been compiled
     and one read from the cache can round differently.
@@ -34,7 +37,7 @@ def kernel(function: Function) -> Function:
 
 
 class _Announcer(event.Listener):
-    """numba calls it only for what is not in its cache."""
+    """Tells the user, once, that numba is compiling a kernel that was not in its cache."""
 
     has_spoken = False
 
@@ -51,38 +54,8 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
-class _Unrecorded:
-    """The `ctx` of a forward that no backward follows."""
-
-    def save_for_backward(self, *tensors: Tensor | None) -> None:
-        pass
-
-
-class Operation(torch.autograd.Function):
-    """A differentiable kernel: `forward`, and `gradients` for backward. Call it with `run`.
-
-    torch's own wrappers, `apply` and `once_differentiable`, take longer than a small kernel does.
-    """
-
-    gradients: Callable[[Any, Tensor], Any]
-
-    def __init_subclass__(cls) -> None:
-        def backward(ctx: Any, grad: Tensor) -> Any:
-            if torch.is_grad_enabled():
-                raise NotImplementedError("For second derivatives, use gnnpipe.ops.portable().")
-            return cls.gradients(ctx, grad)
-
-        cls.backward = staticmethod(backward)  # type: ignore[method-assign]
-
-    @classmethod
-    def run(cls, *args: Any) -> Tensor:
-        if not torch.is_grad_enabled():
-            return cls.forward(_Unrecorded(), *args)
-        return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
-
-
 def empty_array(*shape: int) -> Array:
-    """Uninitialised float32 that starts on a cache line, for a kernel's result.
+    """Allocate an uninitialised float32 array that starts on a cache line.
 
     It comes from NumPy, whose plain `malloc` can hand the same block out again. torch's aligned
     requests need a slightly larger one, and bloat the heap.
@@ -97,7 +70,7 @@ def empty_array(*shape: int) -> Array:
 
 @kernel
 def scratch(rows: int, width: int) -> Array:
-    """The same for a kernel's own use: a vector that straddles two cache lines loads slowly."""
+    """Do as `empty_array`, inside a kernel. A vector across two cache lines loads slowly."""
     block = np.empty(rows * width + 16, np.float32)
     first = -np.int64(block.ctypes.data) % 64 // 4
     return block[first : first + rows * width].reshape(rows, width)
@@ -107,6 +80,6 @@ def empty(*shape: int) -> Tensor:
     return torch.from_numpy(empty_array(*shape))
 
 
-def as_array(x: Tensor) -> Array:
-    """For use inside an `Operation`, where gradients are off."""
-    return x.contiguous().numpy()
+def as_array(x: Tensor | None) -> Array:
+    """View a tensor as a contiguous array, or None as `ABSENT`. No gradient flows through it."""
+    return ABSENT if x is None else x.contiguous().numpy()

@@ -1,54 +1,100 @@
 """Linear maps of dense or sparse features, alone or together with an aggregation."""
 
-from typing import Any
-
 import torch.nn.functional as F
 from torch import Tensor
 
-from gnnpipe.ops import dense
-from gnnpipe.ops.adjacency import Adjacency, Features
 from gnnpipe.ops.aggregate import aggregate
-from gnnpipe.ops.mode import in_bfloat16
+from gnnpipe.ops.cache import cached
+from gnnpipe.ops.checks import check_floats, shape_error
+from gnnpipe.ops.cpu import dense
+from gnnpipe.ops.csr import CSR, Features
+from gnnpipe.ops.mode import add_into, has_kernel, settings
+from gnnpipe.ops.torch_internals import is_tracing, versions
 
 # A multiply-add that waits for a neighbour's row costs about this many in a dense product.
 _GATHER_COST = 16
 
 
-def linear(x: Features, weight: Tensor, bias: Tensor | None = None, *then: Any) -> Tensor:
-    """x W' + b. `then` may be another weight and bias, which follow after a ReLU.
+def linear(
+    x: Features,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    weight2: Tensor | None = None,
+    bias2: Tensor | None = None,
+) -> Tensor:
+    """Return x W' + b. With `weight2`, a ReLU and a second linear layer follow.
 
-    The last bias may have a row for each of x, which saves a pass to add it.
+    The last layer's bias may have a row for each row of x, which saves a pass to add it.
     """
-    if isinstance(x, Adjacency):
-        if bias is not None and bias.dim() > 1:
-            return _finish(aggregate(x, weight.t()), bias, then)
-        return _finish(aggregate(x, weight.t(), bias), None, then)
-    if in_bfloat16():
-        return _finish(F.linear(x.bfloat16(), weight.bfloat16()).float(), bias, then)
-    if dense.suits(x, weight) and (not then or dense.suits(x, then[0])):
-        return dense.DenseLayers.run(x, weight, bias, *then)
-    return _finish(linear(x, weight, bias) if then else F.linear(x, weight, bias), None, then)
+    shape = x.shape
+    _check_layer(shape, weight, bias, is_last=weight2 is None)
+    if weight2 is not None:
+        _check_layer((*shape[:-1], weight.shape[0]), weight2, bias2, is_last=True)
+    if isinstance(x, CSR):
+        x.check_scalar_weights()
+        if bias is not None and bias.ndim > 1:
+            return add_into(aggregate(x, weight.t()), bias)
+        out = aggregate(x, weight.t(), bias)
+    elif settings.bfloat16:
+        out = F.linear(x.bfloat16(), weight.bfloat16()).float()
+        out = out if bias is None else add_into(out, bias)
+    elif has_kernel(x, weight, bias, weight2, bias2) and dense.beats_torch(x, weight, weight2):
+        if weight2 is None:
+            return dense.DenseLayers.run(x, weight, bias)
+        return dense.DenseLayers.run(x, weight, bias, weight2, bias2)
+    elif weight2 is not None:
+        # The kernel may still suit one of the two layers.
+        out = linear(x, weight, bias)
+    else:
+        check_floats(x, weight, bias)
+        out = F.linear(x, weight, bias)
+    return out if weight2 is None else linear(out.relu_(), weight2, bias2)
 
 
 def propagate(
-    adjacency: Adjacency, x: Features, weight: Tensor, bias: Tensor | None, *then: Any
+    adjacency: CSR,
+    x: Features,
+    weight: Tensor,
+    bias: Tensor | None,
+    weight2: Tensor | None = None,
+    bias2: Tensor | None = None,
 ) -> Tensor:
-    """`linear` of A x, in the cheaper order. A x is computed once for an input that never changes."""
-    if isinstance(x, Adjacency) or not _aggregates_first(adjacency, weight):
-        return _finish(aggregate(adjacency, linear(x, weight), bias), None, then)
-    if x.requires_grad or (adjacency.diagonal is not None and adjacency.diagonal.requires_grad):
-        return linear(aggregate(adjacency, x), weight, bias, *then)
-    if x not in adjacency.products:
-        adjacency.products[x] = aggregate(adjacency, x)
-    return linear(adjacency.products[x], weight, bias, *then)
+    """Return `linear` of A x, multiplying by A and W in the cheaper order.
+
+    A x is computed only once for the input features of a model (see `ConstantInput`).
+    """
+    adjacency.check_scalar_weights()
+    if weight.ndim != 2:
+        raise shape_error("weight", weight, "[outputs, inputs]")
+    if isinstance(x, CSR) or not _aggregates_first(adjacency, weight):
+        out = aggregate(adjacency, linear(x, weight), bias)
+        return out if weight2 is None else linear(out.relu_(), weight2, bias2)
+    if x.requires_grad or is_tracing() or x is not settings.constant_input:
+        summed = aggregate(adjacency, x)
+    else:
+        of_matrix, of_x = adjacency.versions(), versions(x)
+        current = None if of_matrix is None or of_x is None else of_matrix + of_x
+        summed = cached(adjacency.products, x, current, aggregate, adjacency, x)
+    return linear(summed, weight, bias, weight2, bias2)
 
 
-def _aggregates_first(adjacency: Adjacency, weight: Tensor) -> bool:
-    (targets, sources), (width_out, width_in) = adjacency.shape, weight.shape
-    gathered = _GATHER_COST * adjacency.pattern.col.shape[0]
-    return gathered * (width_in - width_out) <= (sources - targets) * width_in * width_out
+def _check_layer(
+    shape: tuple[int, ...], weight: Tensor, bias: Tensor | None, is_last: bool
+) -> None:
+    if weight.ndim != 2:
+        raise shape_error("weight", weight, "[outputs, inputs]")
+    width, width_in = weight.shape
+    if not shape or shape[-1] != width_in:
+        raise ValueError(
+            f"A linear layer with {width_in} input features got an input of shape {list(shape)}."
+        )
+    if bias is None or bias.shape == (width,):
+        return
+    if not (is_last and bias.shape == (*shape[:-1], width)):
+        raise shape_error("bias", bias, f"[{width}]")
 
 
-def _finish(x: Tensor, bias: Tensor | None, then: tuple[Any, ...]) -> Tensor:
-    x = x if bias is None else x.add_(bias)
-    return linear(x.relu_(), *then) if then else x
+def _aggregates_first(adjacency: CSR, weight: Tensor) -> bool:
+    pattern, (width_out, width_in) = adjacency.pattern, weight.shape
+    extra_gathering = _GATHER_COST * pattern.num_entries * (width_in - width_out)
+    return extra_gathering <= (pattern.num_cols - pattern.num_rows) * width_in * width_out

@@ -1,131 +1,46 @@
-"""Reading embeddings by node and by pair. Their gradients are sparse products."""
+"""Reading embeddings by node id and by pair of ids. A negative id is out of range."""
 
-from typing import Any
-
-import numpy as np
 from torch import Tensor
 
-from gnnpipe.hints import Array
-from gnnpipe.ops.adjacency import ABSENT
-from gnnpipe.ops.aggregate import multiply
-from gnnpipe.ops.derive import group_by
-from gnnpipe.ops.jit import Operation, as_array, empty, kernel
+from gnnpipe.ops.checks import INDEX_DTYPES, check_floats, dtype_error, shape_error
+from gnnpipe.ops.cpu.pairs import Gather, PairDot, PairProduct
 from gnnpipe.ops.mode import has_kernel
-from gnnpipe.ops.simd import LANES, LOOKAHEAD, load, prefetch, splat, store, total
-from gnnpipe.ops.team import in_parallel
 
 
 def gather(h: Tensor, index: Tensor) -> Tensor:
-    """h[index], for an int32 index."""
-    out: Tensor = _Gather.run(h, index) if has_kernel(h) else h.index_select(0, index)
-    return out
+    """Return h[index], for a one-dimensional index."""
+    if index.ndim != 1:
+        raise shape_error("index", index, "[count]")
+    if index.dtype not in INDEX_DTYPES:
+        raise dtype_error("index", index, "int32 or int64")
+    if h.ndim == 2 and has_kernel(h):
+        return Gather.run(h, index)
+    return h.index_select(0, index)
 
 
 def pair_dot(h: Tensor, pairs: Tensor) -> Tensor:
-    """h[u] . h[v] for each row (u, v) of int32 `pairs`."""
+    """Return the dot product of h[u] and h[v] for each row (u, v) of `pairs`."""
+    _check_pairs(h, h, pairs)
     if has_kernel(h):
-        out: Tensor = _PairDot.run(h, pairs)
-        return out
-    return (gather(h, pairs[:, 0]) * gather(h, pairs[:, 1])).sum(1)
+        return PairDot.run(h, pairs)
+    return pair_product(h, h, pairs).sum(1)
 
 
 def pair_product(sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
-    """sources[u] * targets[v] for each row (u, v) of int32 `pairs`."""
-    if has_kernel(sources):
-        return _PairProduct.run(sources, targets, pairs)
-    return gather(sources, pairs[:, 0]) * gather(targets, pairs[:, 1])
+    """Return sources[u] * targets[v] for each row (u, v) of `pairs`."""
+    _check_pairs(sources, targets, pairs)
+    if has_kernel(sources, targets):
+        return PairProduct.run(sources, targets, pairs)
+    check_floats(sources, targets)
+    return sources.index_select(0, pairs[:, 0]) * targets.index_select(0, pairs[:, 1])
 
 
-class _Gather(Operation):
-    @staticmethod
-    def forward(ctx: Any, h: Tensor, index: Tensor) -> Tensor:
-        ctx.index, ctx.rows = as_array(index), h.shape[0]
-        return h.index_select(0, index)
-
-    @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        ptr, readers = group_by(ctx.index, ctx.rows)
-        return multiply((ptr, readers, readers[:0]), ABSENT, as_array(grad)), None
-
-
-class _PairDot(Operation):
-    @staticmethod
-    def forward(ctx: Any, h: Tensor, pairs: Tensor) -> Tensor:
-        ctx.pairs = as_array(pairs)
-        ctx.save_for_backward(h)
-        out = empty(len(ctx.pairs))
-        in_parallel(_dot_pairs, len(ctx.pairs), 2 * h.shape[1], ctx.pairs, as_array(h), out.numpy())
-        return out
-
-    @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (h,), ends = ctx.saved_tensors, ctx.pairs.ravel()
-        ptr, order = group_by(ends, h.shape[0])
-        # Ends 2k and 2k + 1 belong to pair k.
-        return multiply((ptr, ends.take(order ^ 1), order >> 1), as_array(grad), as_array(h)), None
-
-
-class _PairProduct(Operation):
-    @staticmethod
-    def forward(ctx: Any, sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
-        ctx.ends = ends = as_array(pairs).T.copy()
-        ctx.save_for_backward(sources, targets)
-        out = empty(len(pairs), sources.shape[1])
-        tables = as_array(sources), as_array(targets)
-        in_parallel(_multiply_pairs, len(pairs), 2 * out.shape[1], *ends, *tables, out.numpy())
-        return out
-
-    @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        tables, passed = [as_array(table) for table in ctx.saved_tensors], as_array(grad)
-        grads = [empty(*table.shape) for table in tables]
-        for own, out in enumerate(grads):
-            ptr, order = group_by(ctx.ends[own], len(out))
-            mates = ctx.ends[1 - own], tables[1 - own]
-            in_parallel(
-                _sum_products, ptr, 2 * out.shape[1], ptr, order, *mates, passed, out.numpy()
-            )
-        return grads[0], grads[1], None
-
-
-@kernel
-def _multiply_pairs(
-    start: int, stop: int, u: Array, v: Array, sources: Array, targets: Array, out: Array
-) -> None:
-    width = out.shape[1]
-    for k in range(start, stop):
-        for c in range(0, width, LANES):
-            left = load(sources, u[k] * width + c, width - c)
-            store(out, k * width + c, width - c, left * load(targets, v[k] * width + c, width - c))
-
-
-@kernel
-def _sum_products(
-    start: int,
-    stop: int,
-    ptr: Array,
-    order: Array,
-    mate: Array,
-    mates: Array,
-    grad: Array,
-    out: Array,
-) -> None:
-    width, last = out.shape[1], len(order) - 1
-    for i in range(start, stop):
-        for c in range(0, width, LANES):
-            running = splat(0)
-            for e in range(ptr[i], ptr[i + 1]):
-                prefetch(grad, order[min(e + LOOKAHEAD, last)] * width + c)
-                other = load(mates, mate[order[e]] * width + c, width - c)
-                running = running + other * load(grad, order[e] * width + c, width - c)
-            store(out, i * width + c, width - c, running)
-
-
-@kernel
-def _dot_pairs(start: int, stop: int, pairs: Array, h: Array, out: Array) -> None:
-    width = h.shape[1]
-    for k in range(start, stop):
-        u, v, running = np.int64(pairs[k, 0]) * width, np.int64(pairs[k, 1]) * width, splat(0)
-        for c in range(0, width, LANES):
-            running = running + load(h, u + c, width - c) * load(h, v + c, width - c)
-        out[k] = total(running)
+def _check_pairs(sources: Tensor, targets: Tensor, pairs: Tensor) -> None:
+    if sources.ndim != 2:
+        raise shape_error("The embeddings", sources, "[nodes, width]")
+    if targets.ndim != 2 or targets.shape[1] != sources.shape[1]:
+        raise shape_error("targets", targets, f"[nodes, {sources.shape[1]}]")
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise shape_error("pairs", pairs, "[count, 2]")
+    if pairs.dtype not in INDEX_DTYPES:
+        raise dtype_error("pairs", pairs, "int32 or int64")

@@ -1,119 +1,33 @@
-"""GINE's sum of rectified messages. The CPU kernel holds no tensor of them."""
+"""GINE's sum of ReLU messages. The CPU kernel holds no tensor of them."""
 
-from typing import Any
-
-import numpy as np
-import torch
 from torch import Tensor
 
-from gnnpipe.hints import Array
 from gnnpipe.ops.adjacency import Adjacency
 from gnnpipe.ops.aggregate import aggregate
-from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel, scratch
+from gnnpipe.ops.checks import check_floats, shape_error
+from gnnpipe.ops.cpu.rectified import RectifiedSum
 from gnnpipe.ops.linear import linear
 from gnnpipe.ops.mode import has_kernel
-from gnnpipe.ops.simd import LANES, if_active, load, splat, store
-from gnnpipe.ops.team import in_parallel, most_pieces
 
 
 def rectified_sum(adjacency: Adjacency, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """x_i + the weighted sum of relu(x_j + W e + b) over the entries (i, j) with features e."""
-    assert adjacency.edge_x is not None
-    if has_kernel(x):
-        return _RectifiedSum.run(adjacency, x, weight, bias)
-    messages = x.index_select(0, adjacency.pattern.col) + linear(adjacency.edge_x, weight, bias)
+    """Return x_i + the weighted sum of relu(x_j + W e + b) over the edges j -> i with features e."""
+    pattern, edge_weight, edge_x = adjacency.pattern, adjacency.weight, adjacency.edge_x
+    if edge_x is None:
+        raise ValueError("This layer needs edge features, but the block has no edge_x.")
+    adjacency.check_scalar_weights()
+    adjacency.check_targets_are_sources()
+    if x.ndim != 2 or x.shape[0] != pattern.num_cols:
+        raise shape_error("x", x, f"[{pattern.num_cols} sources, width]")
+    width, features = x.shape[1], edge_x.shape[1]
+    if weight.shape != (width, features):
+        raise shape_error("weight", weight, f"[{width} node features, {features} edge features]")
+    if bias.shape != (width,):
+        raise shape_error("bias", bias, f"[{width}]")
+    # The kernel has no gradient for edge weights or edge features.
+    learns_edges = edge_x.requires_grad or (edge_weight is not None and edge_weight.requires_grad)
+    if not learns_edges and has_kernel(x, weight, bias, edge_weight, edge_x):
+        return RectifiedSum.run(pattern, edge_weight, edge_x, x, weight, bias)
+    check_floats(x, weight, bias)
+    messages = x.index_select(0, pattern.col) + linear(edge_x.to(x.dtype), weight, bias)
     return aggregate(adjacency.incidence, messages.relu_()) + adjacency.targets(x)
-
-
-class _RectifiedSum(Operation):
-    @staticmethod
-    def forward(ctx: Any, adjacency: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.pattern, (ptr, col, _) = adjacency.pattern, adjacency.pattern.by_row
-        # A row for each edge feature, and the bias last.
-        table = scratch(weight.shape[1] + 1, len(bias))
-        table[:-1], table[-1] = as_array(weight).T, as_array(bias)
-        ctx.fixed = adjacency.weight_array, as_array(adjacency.edge_x), table
-        ctx.save_for_backward(x)
-        out = empty_array(len(ptr) - 1, x.shape[1])
-        in_parallel(_sum_rectified, ptr, table.size, ptr, col, *ctx.fixed, as_array(x), out)
-        return torch.from_numpy(out)
-
-    @staticmethod
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, columns, table = as_array(*ctx.saved_tensors), ctx.pattern.by_column, ctx.fixed[-1]
-        for_x, parts = empty_array(*x.shape), np.zeros((most_pieces(), *table.shape), np.float32)
-        given = *columns, *ctx.fixed, x, as_array(grad)
-        in_parallel(_pass_rectified, columns[0], table.size, *given, for_x, parts)
-        for_table = np.add.reduce(parts)
-        return None, *map(torch.from_numpy, (for_x, for_table[:-1].T, for_table[-1]))
-
-
-@kernel
-def _sum_rectified(
-    start: int,
-    stop: int,
-    ptr: Array,
-    col: Array,
-    weight: Array,
-    edge_x: Array,
-    table: Array,
-    x: Array,
-    out: Array,
-) -> None:
-    width, features = x.shape[1], edge_x.shape[1]
-    for i in range(start, stop):
-        for c in range(0, width, LANES):
-            count = width - c
-            running, bias = load(x, i * width + c, count), load(table, features * width + c, count)
-            for e in range(ptr[i], ptr[i + 1]):
-                z = load(x, col[e] * width + c, count) + bias
-                for d in range(features):
-                    z = z + splat(edge_x[np.uint64(e), d]) * load(table, d * width + c, count)
-                times = splat(weight[e] if len(weight) else np.float32(1))
-                running = running + times * if_active(z, z, splat(0))
-            store(out, i * width + c, count, running)
-
-
-@kernel
-def _pass_rectified(
-    piece: int,
-    start: int,
-    stop: int,
-    ptr: Array,
-    row: Array,
-    order: Array,
-    weight: Array,
-    edge_x: Array,
-    table: Array,
-    x: Array,
-    grad: Array,
-    for_x: Array,
-    parts: Array,
-) -> None:
-    width, features = x.shape[1], edge_x.shape[1]
-    # Whole vectors, private until the end: a masked store would stall the load that follows it.
-    own_part = scratch(len(table), LANES)
-    for c in range(0, width, LANES):
-        count = width - c
-        own_part[:] = 0
-        bias, for_bias = load(table, features * width + c, count), splat(0)
-        for j in range(start, stop):
-            own, running = load(x, j * width + c, count) + bias, splat(0)
-            for position in range(ptr[j], ptr[j + 1]):
-                e, z = np.uint64(order[position]), own
-                for d in range(features):
-                    z = z + splat(edge_x[e, d]) * load(table, d * width + c, count)
-                times = splat(weight[e] if len(weight) else np.float32(1))
-                passed = if_active(
-                    z, times * load(grad, row[position] * width + c, count), splat(0)
-                )
-                for d in range(features):
-                    gained = load(own_part, d * LANES, LANES) + splat(edge_x[e, d]) * passed
-                    store(own_part, d * LANES, LANES, gained)
-                running = running + passed
-            for_bias = for_bias + running
-            direct = load(grad, j * width + c, count * (j < len(grad)))
-            store(for_x, j * width + c, count, running + direct)
-        store(own_part, features * LANES, LANES, for_bias)
-        for d in range(len(table)):
-            store(parts[piece], d * width + c, count, load(own_part, d * LANES, LANES))

@@ -22,11 +22,12 @@ from numba.extending import intrinsic
 
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
+from gnnpipe.ops.torch_internals import TORCH_LIBRARY
 
 # A second thread pays from about this many multiply-adds on.
 _GRAIN = 1 << 14
 
-_torch_library = ctypes.CDLL(torch._C.__file__)
+_torch_library = ctypes.CDLL(TORCH_LIBRARY)
 _START, _NUMBER, _SIZE = (
     ctypes.cast(getattr(_torch_library, name, 0), ctypes.c_void_p).value
     for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
@@ -48,7 +49,10 @@ def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None
     bounds = _even_bounds(rows if isinstance(rows, int) else int(rows[-1]), cost, threads)
     if bounds is None:
         count = rows if isinstance(rows, int) else len(rows) - 1
-        function(*(0, 0, count)[_skips_piece(function) :], *args)
+        if _takes_piece(function):
+            function(0, 0, count, *args)
+        else:
+            function(0, count, *args)
         return
     if not isinstance(rows, int):
         bounds = rows.searchsorted(bounds.astype(rows.dtype))
@@ -58,6 +62,7 @@ def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None
 
 
 def most_pieces() -> int:
+    """Return the largest number of row ranges into which `in_parallel` splits a job."""
     return torch.get_num_threads()
 
 
@@ -68,8 +73,8 @@ def _even_bounds(entries: int, cost: int, threads: int) -> Array | None:
 
 
 @cache
-def _skips_piece(function: Any) -> bool:
-    return "piece" not in inspect.signature(function.py_func).parameters
+def _takes_piece(function: Any) -> bool:
+    return "piece" in inspect.signature(function.py_func).parameters
 
 
 def _template(start: int, number: int, size: int, threads: int, bounds: Array, *args: Any) -> Any:
@@ -78,7 +83,7 @@ def _template(start: int, number: int, size: int, threads: int, bounds: Array, *
 
 @cache
 def _launcher(function: Any) -> Callable[..., bool]:
-    """`_template` for one kernel. It borrows the kernel's name and file, to be cached beside it."""
+    """Compile `_template` for one kernel, under its name and file so as to be cached beside it."""
     own, name = function.py_func.__code__, f"{function.__name__}_on_team"
     code = _template.__code__.replace(co_filename=own.co_filename, co_name=name, co_qualname=name)
     return kernel(
@@ -87,8 +92,8 @@ def _launcher(function: Any) -> Callable[..., bool]:
 
 
 def _run_team(function: Any) -> Any:
-    """An intrinsic that starts the team. It gives true if a thread failed."""
-    int32, skipped = ir.IntType(32), _skips_piece(function)
+    """Return an intrinsic that runs the kernel on the OpenMP team, and gives true on failure."""
+    int32, takes_piece = ir.IntType(32), _takes_piece(function)
 
     def call(builder: Any, address: Any, returns: Any, *args: Any) -> Any:
         signature = ir.FunctionType(returns, [arg.type for arg in args])
@@ -96,7 +101,8 @@ def _run_team(function: Any) -> Any:
 
     @intrinsic
     def run_team(_: Any, job: Any) -> Any:
-        body_types = (*(types.intp,) * (3 - skipped), *job[-1])
+        range_types = [types.intp] * (3 if takes_piece else 2)
+        body_types = (*range_types, *job[-1])
         function.compile(body_types)
         body = function.overloads[body_types]
 
@@ -127,9 +133,9 @@ def _run_team(function: Any) -> Any:
                     builder.load(builder.gep(bounds.data, [k]))
                     for k in (piece, builder.add(piece, one))
                 ]
-                values = [piece, *ends, *cgutils.unpack_tuple(builder, args, len(job[-1]))][
-                    skipped:
-                ]
+                values = [*ends, *cgutils.unpack_tuple(builder, args, len(job[-1]))]
+                if takes_piece:
+                    values.insert(0, piece)
                 status, _ = context.call_internal_no_propagate(
                     builder, body.fndesc, body.signature, values
                 )

@@ -1,4 +1,4 @@
-"""All that an interrupted fit needs to go on exactly as it would have, as one safetensors file."""
+"""Saving and restoring all that an interrupted fit needs to continue exactly, as safetensors."""
 
 import json
 from pathlib import Path
@@ -15,6 +15,7 @@ Saved = tuple[dict[str, Any], dict[str, torch.Tensor]]
 
 
 def pack(learner: Learner, progress: Progress) -> bytes:
+    """Serialise the weights, optimiser state, random state and history."""
     tensors = {"random/cpu": torch.get_rng_state()}
     if (device := progress.weights[0].device).type == "cuda":
         tensors["random/cuda"] = torch.cuda.get_rng_state(device)
@@ -36,6 +37,7 @@ def pack(learner: Learner, progress: Progress) -> bytes:
 
 
 def read(path: Path) -> Saved | None:
+    """Read a checkpoint, or return None if there is none."""
     if not path.exists():
         return None
     with safe_open(path, "pt") as file:
@@ -44,7 +46,7 @@ def read(path: Path) -> Saved | None:
 
 
 def restore(checkpoint: Saved, learner: Learner, progress: Progress) -> None:
-    """On any device, whichever wrote it."""
+    """Load a checkpoint into `learner` and `progress`, whichever device wrote it."""
     notes, tensors = checkpoint
     shapes = [tensors[name].shape for name in sorted(tensors) if name.startswith("now/")]
     if sorted(shapes) != sorted(tensor.shape for tensor in progress.weights):

@@ -1,10 +1,9 @@
-"""What learns: one step, and one evaluation. It knows no task, model or dataset."""
+"""One training step and one evaluation, for any task, model and dataset."""
 
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -14,25 +13,31 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from gnnpipe.nn.model import Model
+from gnnpipe.ops.torch_internals import step_optimizer, training_switch
 from gnnpipe.sampling.batch import Batch
-from gnnpipe.training.flat import update
 from gnnpipe.training.objectives import Objective
 from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.replay import CudaGraphs, Replayed
 
 Scores = dict[str, float]
 
-_NO_CHANCE = np.random.default_rng(0)
+# Evaluation batches draw no random numbers.
+_UNUSED_RNG = np.random.default_rng(0)
 
 
 class Batches(Protocol):
     def batches(self, rng: np.random.Generator) -> Iterable[Batch | None]:
-        """None stands for a step in which this rank has no example."""
+        """Yield one epoch's batches, with None for a step in which this rank has no example."""
 
 
 @dataclass
 class Learner:
-    """`flat` holds all parameters and their gradients. `metric` picks the checkpoint."""
+    """A model with its optimiser and objective.
+
+    Attributes:
+        flat: All parameters and their gradients, as one tensor.
+        metric: The validation metric that picks the checkpoint.
+    """
 
     model: Model
     flat: nn.Parameter
@@ -44,6 +49,7 @@ class Learner:
     graphs: CudaGraphs | None = None
 
     def __post_init__(self) -> None:
+        self._switch_mode = training_switch(self.model)
         self._backward: Callable[[Batch], Tensor] = self._loss_and_gradients
         self._outputs: Callable[[Batch], Tensor] = lambda batch: self.model(batch)[0]
         if self.graphs is not None:
@@ -51,42 +57,37 @@ class Learner:
             self._outputs = Replayed(self._outputs, self.graphs, pads=False)
 
     def set_training(self, training: bool) -> None:
-        """Twice an epoch, torch's own walk through the modules would be a tenth of a small one."""
-        if not self._plain_modules:
-            self.model.train(training)
-        for module in self._plain_modules:
-            vars(module)["training"] = training
-
-    @cached_property
-    def _plain_modules(self) -> list[nn.Module]:
-        modules = list(self.model.modules())
-        return modules if all(type(module).train is nn.Module.train for module in modules) else []
+        """Switch the model to training or evaluation mode."""
+        self._switch_mode(training)
 
     def step(self, batch: Batch | None, clip: float | None) -> Tensor:
-        """Gives this rank's part of the loss, and never waits for the device."""
+        """Train on one batch and return this rank's part of the loss, without waiting for a GPU."""
         assert self.flat.grad is not None
         loss = self.flat.new_zeros(()) if batch is None else self._backward(batch)
         self.ranks.add_up(self.flat.grad)
         if clip is not None:
             nn.utils.clip_grad_norm_(self.flat, clip)
-        update(self.optimizer)
+        step_optimizer(self.optimizer)
         self.flat.grad.zero_()
         return loss
 
     def _loss_and_gradients(self, batch: Batch) -> Tensor:
         out, penalty = self.model(batch)
         loss = self.objective.loss(out, batch.target)
-        if (everyone := batch.all_targets) is not None:
+        if (all_targets := batch.all_targets) is not None:
             # So that the ranks' parts add up to the mean over the whole step.
             loss_denominator = self.objective.loss_denominator
             loss = (
-                loss * loss_denominator(batch.target) / loss_denominator(everyone).clamp(min=1e-30)
+                loss
+                * loss_denominator(batch.target)
+                / loss_denominator(all_targets).clamp(min=1e-30)
             )
-            penalty = None if penalty is None else penalty * len(batch.target) / len(everyone)
+            penalty = None if penalty is None else penalty * len(batch.target) / len(all_targets)
         (loss if penalty is None else loss + penalty).backward()
         return loss.detach()
 
     def end_epoch(self, scores: Scores) -> None:
+        """Advance the learning rate schedule, given the validation scores."""
         # When a checkpoint replays epochs, torch would warn that no step came before.
         with warnings.catch_warnings(action="ignore") if self.scheduler else nullcontext():
             if isinstance(self.scheduler, ReduceLROnPlateau):
@@ -96,9 +97,10 @@ class Learner:
 
     @torch.no_grad()
     def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
+        """Return the loss and the named metrics over all ranks' batches."""
         self.set_training(False)
         self.ranks.copy_from_leader(self.model.buffers())
-        own = [(self._outputs(b), b.target) for b in data.batches(_NO_CHANCE) if b is not None]
+        own = [(self._outputs(b), b.target) for b in data.batches(_UNUSED_RNG) if b is not None]
         own = [(out.cpu(), target.cpu()) for out, target in own]
         results = [result for part in self.ranks.gather(own) for result in part]
         # One rank scores, or rounding could make two hosts disagree on when to stop.

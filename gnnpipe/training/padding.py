@@ -1,4 +1,4 @@
-"""Batches of graphs grown to a few sizes, so that one CUDA graph serves many of them."""
+"""Padding batches of graphs to a few sizes, so that one CUDA graph serves many of them."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from gnnpipe.sampling.batch import Batch
 
 
 def padded(batch: Batch) -> Batch | None:
-    """With one more graph, of blank nodes with loops of no weight. None if it cannot be padded."""
+    """Add a graph of blank nodes with zero-weight self-loops, or return None if that cannot be done."""
     x, block, members = batch.x, batch.blocks[0], batch.members
     if batch.sizes is None or members is None:
         return None
@@ -29,26 +29,26 @@ def padded(batch: Batch) -> Batch | None:
         torch.cat([block.pattern.col, loops.int()]),
     )
     grown = Adjacency(
-        Pattern(ptr, col, nodes),
-        _grown(block.values, entries, 0),
-        None if block.edge_x is None else _grown(block.edge_x, entries, 0),
-        None if block.degree is None else _grown(block.degree, nodes, 1),
-        symmetric=block.symmetric,
-        real=_grown(x.new_ones(had_nodes), nodes, 0),
+        Pattern(ptr, col, nodes, check=False),
+        _pad(block.values, entries, 0),
+        None if block.edge_x is None else _pad(block.edge_x, entries, 0),
+        None if block.degree is None else _pad(block.degree, nodes, 1),
+        real=_pad(x.new_ones(had_nodes), nodes, 0),
     )
-    ptr, col = members.pattern.ptr, members.pattern.col
-    owners = Pattern(_grown(ptr, len(ptr) + 1, nodes), _grown(col, nodes, nodes - 1), nodes)
+    if block.symmetric:
+        grown.assume_symmetric()
+    ptr = _pad(members.pattern.ptr, members.pattern.num_rows + 2, nodes)
+    col = _pad(members.pattern.col, nodes, nodes - 1)
+    members = replace(members, pattern=Pattern(ptr, col, nodes, check=False))
     blocks: list = [grown] * len(batch.blocks)  # type: ignore[type-arg]
-    return replace(
-        batch, x=_grown(x, nodes, 0), blocks=blocks, members=Adjacency(owners), sizes=None
-    )
+    return replace(batch, x=_pad(x, nodes, 0), blocks=blocks, members=members, sizes=None)
 
 
 def _rounded_up(count: int) -> int:
-    """Four sizes to each doubling, so that at most a fifth is padding."""
+    """Round up to one of four sizes per doubling, so that at most a fifth is padding."""
     step = 1 << max(0, count.bit_length() - 3)
     return -(-count // step) * step
 
 
-def _grown(tensor: Tensor, rows: int, value: float) -> Tensor:
+def _pad(tensor: Tensor, rows: int, value: float) -> Tensor:
     return torch.cat([tensor, tensor.new_full((rows - len(tensor), *tensor.shape[1:]), value)])

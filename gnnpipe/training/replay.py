@@ -1,4 +1,4 @@
-"""A CUDA graph around a function of a batch: its hundreds of launches become one."""
+"""Replaying a function of a batch as a CUDA graph, so that its hundreds of launches become one."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnpipe.ops.torch_internals import copy_all
 from gnnpipe.sampling.batch import Batch, ChunkedBlock
 from gnnpipe.training.padding import padded
 
@@ -17,14 +18,14 @@ _MOST_GRAPHS = 64
 
 
 class CudaGraphs:
-    """They share their memory, which is safe because each result is copied out at once."""
+    """Records CUDA graphs in one memory pool. That is safe because each result is copied out at once."""
 
     @cached_property
     def _pool_and_stream(self) -> tuple[Any, torch.cuda.Stream]:
         return torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
     def record(self, work: Work) -> tuple[Tensor, Work]:
-        """Do the work once. Gives its result, and a function that does it again."""
+        """Run and record `work`. Return its result, and a function that replays it."""
         (pool, side), main = self._pool_and_stream, torch.cuda.current_stream()
         side.wait_stream(main)
         with torch.cuda.stream(side):
@@ -49,7 +50,10 @@ class _Recording:
 
 
 class Replayed:
-    """`compute`, recorded when a batch comes a second time or, if it `pads`, a padded size does."""
+    """Calls `compute`, and records it when a batch (or, with `pads`, a padded size) comes again.
+
+    It owns the recordings, and keeps each repeating batch alive because its recording reads it.
+    """
 
     def __init__(self, compute: Callable[[Batch], Tensor], graphs: CudaGraphs, pads: bool) -> None:
         self.compute, self.graphs, self.pads = compute, graphs, pads
@@ -64,14 +68,14 @@ class Replayed:
 
         if recording := self._seen.get(key):
             if not batch.repeats:
-                torch._foreach_copy_(recording.inputs, batch.tensors())
+                copy_all(recording.inputs, batch.tensors())
             return recording.again()
         if key not in self._seen:
             if len(self._seen) < _MOST_GRAPHS:
                 self._seen[key] = None
             return self.compute(batch)
-        # What layers derive from a block is kept with it. Where the block's content changes, each
-        # run must start from a bare one, so that the deriving is recorded too.
+        # A block caches its normalised forms. If its content changes between replays, record with
+        # an empty cache, so that the normalisation is replayed too.
         own = batch if batch.repeats else batch.map(Tensor.clone)
         result, again = self.graphs.record(
             lambda: self.compute(own if own.repeats else own.map(lambda tensor: tensor))

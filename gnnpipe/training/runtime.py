@@ -1,4 +1,4 @@
-"""The device, and the switches of torch and the allocator under which a model runs."""
+"""The device, and the settings of torch and the allocator under which a model runs."""
 
 import ctypes
 import os
@@ -25,6 +25,7 @@ class Runtime:
 
     @contextmanager
     def computing(self) -> Iterator[None]:
+        """Apply the device, precision and determinism settings within this context."""
         with ExitStack() as switches:
             switches.enter_context(reusing_memory())
             if self.bfloat16:
@@ -39,6 +40,7 @@ class Runtime:
 
     @contextmanager
     def explaining_memory(self, settings_within: Callable[[float], str]) -> Iterator[None]:
+        """Turn running out of memory into an error that suggests `settings_within(bytes)`."""
         try:
             yield
         except (MemoryError, RuntimeError) as error:
@@ -60,7 +62,7 @@ def _host_bytes() -> int:
 
 
 def pick_device(name: str, local_rank: int) -> torch.device:
-    """Unless `name` has a number, each rank of a host takes the GPU of its own."""
+    """Return the named device. For `cuda` without a number, each rank of a host gets its own GPU."""
     name = ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
     name = f"cuda:{local_rank}" if name == "cuda" else name
     try:

@@ -12,6 +12,7 @@ from torch_geometric import nn as pyg
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.nn import layers
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.mode import ConstantInput
 from gnnpipe.sampling.batch import send
 from tests.support import (
     ENCODERS,
@@ -130,7 +131,9 @@ def test_a_kept_product_serves_only_its_own_input():
     layer, block = layers.GCN(5, 8), whole_block(GRAPHS["large"])
     for _ in range(3):
         x = torch.randn(600, 5)
-        close(layer(x, block), layer(x.clone().requires_grad_(), block))
+        with ConstantInput(x):
+            close(layer(x, block), layer(x.clone(), block))
+        assert len(block.normalized.products) == 1
     del x
     assert not block.normalized.products
 

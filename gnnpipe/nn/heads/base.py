@@ -1,4 +1,4 @@
-"""What all heads share."""
+"""The base class of heads, and the MLP that most of them end in."""
 
 from typing import Any, cast
 
@@ -9,9 +9,9 @@ from gnnpipe.nn.layers import Linear
 
 
 class Head(nn.Module):
-    """Built as `Head(width, schema, **options)`, and called with the embeddings and the batch.
+    """Maps the embeddings and the batch to [examples, outputs], or to that and an auxiliary loss.
 
-    It returns [examples, outputs], or that and an auxiliary loss.
+    It is built as `Head(width, schema, **options)`.
 
     Attributes:
         reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
@@ -32,6 +32,8 @@ class ReluDropout(nn.Dropout):
 
 
 class MLP(nn.Sequential):
+    """Linear layers with ReLU and dropout between them. Two without dropout run as one kernel."""
+
     def forward(self, input: Tensor) -> Tensor:
         if len(self) == 3:
             first, between, second = cast(Any, self)

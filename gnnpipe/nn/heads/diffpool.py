@@ -1,7 +1,6 @@
 """Differentiable pooling (Ying et al. 2018), sparse at the first level."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from gnnpipe.data.schema import Schema
 from gnnpipe.hints import Count, NonNegative, Rate, Share
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import SAGE, Linear
-from gnnpipe.ops import Adjacency
+from gnnpipe.ops import CSR, Adjacency
 from gnnpipe.sampling.batch import Batch
 
 Pooled = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -79,14 +78,14 @@ class DenseSAGE(nn.Module):
 
 
 def pool_sparse(
-    z: Tensor, block: Adjacency, logits: Tensor, members: Adjacency, sizes: list[int]
+    z: Tensor, block: Adjacency, logits: Tensor, members: CSR, sizes: list[int]
 ) -> Pooled:
-    """X', A', and each graph's link and entropy loss, with no nodes x nodes matrix.
+    """Return X', A', and each graph's link and entropy loss, with no nodes x nodes matrix.
 
     |A - SS'|^2 = |A|^2 - 2 tr(S'AS) + |S'S|^2. Virtual nodes belong to no cluster.
     """
     s, entropy = _assignments(logits)
-    is_real = z.new_zeros(z.shape[0], 1).index_fill_(0, members.pattern.col.long(), 1)
+    is_real = z.new_zeros(z.shape[0], 1).index_fill(0, members.pattern.col.long(), 1)
     if members.pattern.col.shape[0] < z.shape[0]:
         s = s * is_real
     right = torch.cat([z, ops.aggregate(block, s), s], dim=1)
@@ -112,11 +111,10 @@ def _assignments(logits: Tensor) -> tuple[Tensor, Tensor]:
     return s, -(s * log_s).sum(-1)
 
 
-def _squared(block: Adjacency) -> Adjacency:
-    """Weights whose sum is |A|^2, where repeated edges, which lie side by side, add up first."""
+def _squared(block: Adjacency) -> CSR:
+    """Return weights that sum to |A|^2. Repeated edges, which lie side by side, add up first."""
     pattern, weight = block.pattern, block.values
     key = pattern.row.long() * pattern.num_cols + pattern.col
     cell = (key.diff(prepend=key[:1]) != 0).cumsum(0)
-    return replace(
-        block, weight=weight * torch.zeros_like(weight).index_add_(0, cell, weight)[cell]
-    )
+    cell_totals = torch.zeros_like(weight).index_add_(0, cell, weight)
+    return CSR(pattern, weight * cell_totals[cell])

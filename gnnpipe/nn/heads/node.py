@@ -10,7 +10,7 @@ from gnnpipe.nn.layers import Linear
 from gnnpipe.sampling.batch import Batch
 
 
-def _own_rows(h: Tensor, batch: Batch) -> Tensor:
+def _example_rows(h: Tensor, batch: Batch) -> Tensor:
     return h if batch.anchors is None else ops.gather(h, batch.anchors[:, 0])
 
 
@@ -22,7 +22,7 @@ class LinearHead(Head):
         self.lin = Linear(width, schema.labels.outputs, bias)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
-        return _own_rows(self.lin(h), batch)
+        return _example_rows(self.lin(h), batch)
 
 
 class MLPHead(Head):
@@ -33,7 +33,7 @@ class MLPHead(Head):
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
-        out: Tensor = self.mlp(_own_rows(h, batch))
+        out: Tensor = self.mlp(_example_rows(h, batch))
         return out
 
 
@@ -46,4 +46,4 @@ class IdentityHead(Head):
         super().__init__()
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
-        return _own_rows(h, batch)
+        return _example_rows(h, batch)

@@ -9,7 +9,9 @@ from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Rate
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import Linear
-from gnnpipe.ops import Adjacency
+from gnnpipe.ops import CSR
+from gnnpipe.ops.checks import check_row_ids
+from gnnpipe.ops.mode import add_into
 from gnnpipe.sampling.batch import Batch
 
 
@@ -58,6 +60,7 @@ class Bilinear(Head):
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         weight = self.weight if self.directed else (self.weight + self.weight.mT) / 2
         assert batch.anchors is not None
+        check_row_ids(batch.anchors, h.shape[0])
         # With W_i h stacked under h, each output is a plain dot product between two rows.
         pairs = torch.stack([batch.anchors[:, 0], batch.anchors[:, 1] + h.shape[0]], dim=1)
         return torch.stack(
@@ -72,7 +75,7 @@ class Hadamard(Head):
         self, width: int, schema: Schema, hidden: Count, layers: Count, dropout: Rate
     ) -> None:
         super().__init__()
-        self.roles = nn.ModuleList(_role(width) for _ in range(2 * schema.directed))
+        self.roles = nn.ModuleList(_endpoint_map(width) for _ in range(2 * schema.directed))
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
     def product(self, h: Tensor, batch: Batch) -> Tensor:
@@ -85,11 +88,11 @@ class Hadamard(Head):
         return out
 
 
-def _role(width: int) -> Linear:
-    role = Linear(width, width)
+def _endpoint_map(width: int) -> Linear:
+    lin = Linear(width, width)
     # With biases near one, the product starts out with terms for each end alone.
-    nn.init.ones_(role.bias)
-    return role
+    nn.init.ones_(lin.bias)
+    return lin
 
 
 class CommonNeighbors(Hadamard):
@@ -101,12 +104,12 @@ class CommonNeighbors(Hadamard):
         self, width: int, schema: Schema, hidden: Count, layers: Count, dropout: Rate
     ) -> None:
         super().__init__(width, schema, hidden, layers, dropout)
-        self.shared = _role(width)
+        self.shared = _endpoint_map(width)
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         assert batch.members is not None
         count = batch.members.pattern.ptr.diff().to(h.dtype)
         weight = (count.log1p() / count.clamp(min=1)).index_select(0, batch.members.pattern.row)
-        pooled = ops.aggregate(Adjacency(batch.members.pattern, weight), self.shared(h))
-        out: Tensor = self.mlp(pooled.add_(self.product(h, batch)))
+        pooled = ops.aggregate(CSR(batch.members.pattern, weight), self.shared(h))
+        out: Tensor = self.mlp(add_into(pooled, self.product(h, batch)))
         return out

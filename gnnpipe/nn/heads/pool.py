@@ -9,7 +9,7 @@ from gnnpipe.data.schema import Schema
 from gnnpipe.hints import Count, Rate
 from gnnpipe.nn.heads.base import Head, mlp
 from gnnpipe.nn.layers import Linear
-from gnnpipe.ops import Adjacency
+from gnnpipe.ops import CSR
 from gnnpipe.sampling.batch import Batch
 
 
@@ -35,10 +35,10 @@ class Pool(Head):
         self.gate = Linear(width, 1, bias=False) if how == "attention" else None
         self.mlp = mlp(width, hidden, schema.labels.outputs, layers, dropout)
 
-    def pool(self, h: Tensor, members: Adjacency) -> Tensor:
+    def pool(self, h: Tensor, members: CSR) -> Tensor:
         if self.gate is not None:
             shares = ops.row_softmax(members, ops.gather(self.gate(h), members.pattern.col))
-            return ops.aggregate(Adjacency(members.pattern, shares), h)
+            return ops.aggregate(CSR(members.pattern, shares), h)
         if self.how == "max":
             return ops.maximum(members.pattern, h)
         if self.how == "sum":
@@ -75,6 +75,6 @@ class Hierarchical(Head):
         return out
 
 
-def nested_sum(h: Tensor, groups: Adjacency, members: Adjacency) -> Tensor:
-    """ReLU(sum) within each group, then across them. A group's sum lands on its first row."""
+def nested_sum(h: Tensor, groups: CSR, members: CSR) -> Tensor:
+    """Sum within each group, apply ReLU, and sum by graph. A group's sum lands on its first row."""
     return ops.aggregate(members, ops.aggregate(groups, h).relu_())

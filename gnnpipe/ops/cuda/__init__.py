@@ -1,1 +1,1 @@
-"""Forms for NVIDIA GPUs. Triton comes with torch's CUDA builds only, so it is imported on use."""
+"""Kernels for NVIDIA GPUs. Triton comes with torch's CUDA builds only, so it is imported on use."""

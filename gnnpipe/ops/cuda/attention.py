@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gnnpipe.ops.adjacency import Adjacency
-from gnnpipe.ops.jit import Operation
+from gnnpipe.ops.torch_internals import Operation
 
 # A tile of entries x channels has to fit a program's registers.
 _TILE_CELLS = 2048
@@ -20,7 +20,7 @@ WIDEST_HEAD = 1024
 
 
 def sizes(heads: int, scored: int, sent: int) -> dict[str, int]:
-    """A head scores by `scored` channels and sends `sent`."""
+    """Return the kernels' constants, for heads with `scored` score and `sent` message channels."""
     score_lanes, lanes = (triton.next_power_of_2(count) for count in (scored, sent))
     tile = min(32, _TILE_CELLS // max(score_lanes, lanes))
     counts = {"heads": heads, "scored": scored, "sent": sent}
@@ -166,7 +166,7 @@ def attend_back(
     score_lanes: tl.constexpr,
     lanes: tl.constexpr,
 ) -> None:
-    """By row: to the targets, and each one's part of the vector's. By column: to sources and messages."""
+    """Write the gradients of targets and vector or, `by_column`, those of sources and messages."""
     near, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     slot, channel = near * heads + head, tl.arange(0, score_lanes)
     direction = tl.load(vector + head * scored + channel, channel < scored, 0.0)[None, :]

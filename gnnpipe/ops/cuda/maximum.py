@@ -5,13 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gnnpipe.ops.adjacency import Pattern
+from gnnpipe.ops.pattern import Pattern
 
 TILE = {"tile": 16, "lanes": 64}
 
 
 def winners(pattern: Pattern, x: Tensor) -> Tensor:
-    """[rows, width] of column ids, with zero for an empty row. NaN wins."""
+    """Return the argmax as [rows, width] column ids, with zero for an empty row. NaN is largest."""
     out = torch.empty(pattern.num_rows, x.shape[1], dtype=torch.int64, device=x.device)
     grid = pattern.num_rows, triton.cdiv(x.shape[1], TILE["lanes"])
     find_winners[grid](pattern.ptr, pattern.col, x.contiguous(), out, x.shape[1], **TILE)

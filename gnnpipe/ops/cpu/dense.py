@@ -1,4 +1,4 @@
-"""x W' + b on processors with AVX-512.
+"""CPU kernels for x W' + b on processors with AVX-512.
 
 torch's MKL leaves half of AMD's vector width unused. This kernel also gives each thread the same
 rows as every other kernel does, so a small batch stays in one core's cache from layer to layer.
@@ -11,30 +11,35 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import Operation, as_array, empty_array, kernel, scratch
-from gnnpipe.ops.mode import has_kernel
+from gnnpipe.ops.jit import ABSENT_MATRIX, as_array, empty_array, kernel, scratch
 from gnnpipe.ops.simd import HALF, LANES, QUARTER, if_active, load, splat, store
 from gnnpipe.ops.team import in_parallel, most_pieces
+from gnnpipe.ops.torch_internals import Operation
 
 # Six rows of sums take 24 of AVX-512's 32 registers. Narrower processors would spill them.
-WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Rows that stay in the cache while the weights pass over them.
 _RUN = 96
 # For a plain 1, numba would compile `product` once more.
 ONE: Any = np.intp(1)
-NOTHING = np.empty((0, 0), np.float32)
 
 
-def suits(x: Tensor, weight: Tensor) -> bool:
-    """Weights that fit the cache, and enough rows to pay for transposing them unless they are few."""
-    shape, size = x.shape, weight.numel()
-    if len(shape) != 2 or not (WIDE_REGISTERS and has_kernel(x)) or not 0 < size <= 1 << 21:
+def beats_torch(x: Tensor, *weights: Tensor | None) -> bool:
+    """Return whether each weight fits the cache, and x has enough rows to pay for transposing it."""
+    if not HAS_AVX512 or x.ndim != 2:
         return False
-    return shape[0] >= (2 if size <= 1 << 13 else max(256, min(weight.shape)))
+    for weight in weights:
+        if weight is None:
+            continue
+        width, depth = weight.shape
+        fewest_rows = 2 if width * depth <= 1 << 13 else max(256, min(width, depth))
+        if not 0 < width * depth <= 1 << 21 or x.shape[0] < fewest_rows:
+            return False
+    return True
 
 
 class DenseLayers(Operation):
-    """x, then a weight and a bias (or None) for each layer. A ReLU stands between the layers.
+    """Linear layers with ReLU between them. Takes x, then each layer's weight and bias (or None).
 
     The last bias may have a row for each of x.
     """
@@ -44,21 +49,22 @@ class DenseLayers(Operation):
         rows, ctx.layers = as_array(x), []
         for at in range(0, len(parameters), 2):
             weight, bias = as_array(parameters[at]), parameters[at + 1]
-            start = NOTHING if bias is None else as_array(bias).reshape(-1, len(weight))
+            start = ABSENT_MATRIX if bias is None else as_array(bias).reshape(-1, len(weight))
             out, inner = empty_array(len(rows), len(weight)), at + 2 < len(parameters)
             in_parallel(_forward, len(rows), weight.size // 8, rows, weight, start, out, inner)
             ctx.layers.append((rows if at else None, weight, len(start) > 1))
             rows = out
-        ctx.save_for_backward(x)
+        # Saving the weights makes autograd refuse a backward after they have been overwritten.
+        ctx.save_for_backward(x, *parameters[::2])
         return torch.from_numpy(rows)
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        wanted, passed, gate = ctx.needs_input_grad, as_array(grad), NOTHING
+        wanted, passed, gate = ctx.needs_input_grad, as_array(grad), ABSENT_MATRIX
         grads: list[Array] = []
         for hidden, weight, bias_by_row in reversed(ctx.layers):
-            x = as_array(*ctx.saved_tensors) if hidden is None else hidden
-            back = empty_array(*x.shape) if hidden is not None or wanted[0] else NOTHING
+            x = as_array(ctx.saved_tensors[0]) if hidden is None else hidden
+            back = empty_array(*x.shape) if hidden is not None or wanted[0] else ABSENT_MATRIX
             parts = np.zeros((most_pieces(), weight.size + len(weight)), np.float32)
             in_parallel(_backward, len(x), weight.size // 8, x, weight, passed, gate, back, parts)
             total = np.add.reduce(parts)

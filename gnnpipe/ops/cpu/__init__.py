@@ -1,0 +1,1 @@
+"""CPU kernels and their gradients. They trust shapes, which the public operations check."""
