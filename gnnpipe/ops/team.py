@@ -46,17 +46,19 @@ def in_parallel(function: Any, rows: Array | int, cost: int, *args: Any) -> None
     """
     # Always the whole team: OpenMP ends and restarts threads whenever the team's size changes.
     threads = torch.get_num_threads() if _has_team else 1
-    bounds = _even_bounds(rows if isinstance(rows, int) else int(rows[-1]), cost, threads)
+    if isinstance(rows, int):
+        count, bounds = rows, _even_bounds(rows, cost, threads)
+    else:
+        count, bounds = rows.size - 1, _even_bounds(int(rows[-1]), cost, threads)
+        if bounds is not None:
+            bounds = rows.searchsorted(bounds.astype(rows.dtype))
+            bounds[-1] = count
     if bounds is None:
-        count = rows if isinstance(rows, int) else len(rows) - 1
         if _takes_piece(function):
             function(0, 0, count, *args)
         else:
             function(0, count, *args)
         return
-    if not isinstance(rows, int):
-        bounds = rows.searchsorted(bounds.astype(rows.dtype))
-        bounds[-1] = len(rows) - 1
     if _launcher(function)(_START, _NUMBER, _SIZE, threads, bounds, *args):
         raise MemoryError(f"{function.__name__} could not allocate its scratch space")
 

@@ -60,8 +60,8 @@ def multiply(
     bias: Array = ABSENT,
 ) -> Tensor:
     """Return A x + b with no gradient. `rows` is `Pattern.by_row` or `Pattern.by_column`."""
-    out = empty_array(len(rows[0]) - 1, x.shape[1])
-    weight = weight.reshape(len(weight), 1) if weight.ndim == 1 else weight
+    out = empty_array(rows[0].size - 1, x.shape[1])
+    weight = weight[:, None] if weight.ndim == 1 else weight
     in_parallel(_sum_rows, rows[0], x.shape[1], *rows, weight, diagonal, bias, x, out)
     return torch.from_numpy(out)
 

@@ -47,12 +47,14 @@ class DenseLayers(Operation):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *parameters: Any) -> Tensor:
         rows, ctx.layers = as_array(x), []
-        for at in range(0, len(parameters), 2):
+        count, last = x.shape[0], len(parameters) - 2
+        for at in range(0, last + 1, 2):
             weight, bias = as_array(parameters[at]), parameters[at + 1]
-            start = ABSENT_MATRIX if bias is None else as_array(bias).reshape(-1, len(weight))
-            out, inner = empty_array(len(rows), len(weight)), at + 2 < len(parameters)
-            in_parallel(_forward, len(rows), weight.size // 8, rows, weight, start, out, inner)
-            ctx.layers.append((rows if at else None, weight, len(start) > 1))
+            width = weight.shape[0]
+            start = ABSENT_MATRIX if bias is None else as_array(bias).reshape(-1, width)
+            out = empty_array(count, width)
+            in_parallel(_forward, count, weight.size // 8, rows, weight, start, out, at < last)
+            ctx.layers.append((rows if at else None, weight, start.shape[0] > 1))
             rows = out
         # Saving the weights makes autograd refuse a backward after they have been overwritten.
         ctx.save_for_backward(x, *parameters[::2])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops.jit import as_array, empty, kernel
+from gnnpipe.ops.jit import as_array, empty_array, kernel
 from gnnpipe.ops.team import in_parallel
 from gnnpipe.ops.torch_internals import Operation
 
@@ -16,21 +16,22 @@ class Dropout(Operation):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, relu: bool) -> Tensor:
         ctx.draw = (int(torch.randint(1 << 62, ())), rate, relu)
-        out = _masked(x, x, *ctx.draw)
+        out = _masked(x, None, *ctx.draw)
         ctx.save_for_backward(out if relu else None)
         return out
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         (out,) = ctx.saved_tensors
-        return _masked(grad, grad if out is None else out, *ctx.draw), None, None
+        return _masked(grad, out, *ctx.draw), None, None
 
 
-def _masked(x: Tensor, gate: Tensor, seed: int, rate: float, relu: bool) -> Tensor:
-    out = empty(*x.shape)
-    arrays = as_array(x).ravel(), as_array(gate).ravel(), out.numpy().ravel()
-    in_parallel(_mask_range, x.numel(), 4, *arrays, seed, rate, relu)
-    return out
+def _masked(x: Tensor, gate: Tensor | None, seed: int, rate: float, relu: bool) -> Tensor:
+    """Drop values of x. With `relu`, also those where `gate` (by default x) is not positive."""
+    values, out = as_array(x).ravel(), empty_array(*x.shape)
+    gates = values if gate is None else as_array(gate).ravel()
+    in_parallel(_mask_range, out.size, 4, values, gates, out.ravel(), seed, rate, relu)
+    return torch.from_numpy(out)
 
 
 @kernel
