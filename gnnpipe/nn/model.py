@@ -8,12 +8,17 @@ from torch import Tensor, nn
 from gnnpipe.data.schema import Schema
 from gnnpipe.nn.encoder import Encoder, Stack
 from gnnpipe.nn.heads.base import Head, mlp
+from gnnpipe.nn.norm import use_running_statistics
 from gnnpipe.ops.mode import ConstantInput
 from gnnpipe.sampling.batch import Batch
 
 
 class Model(nn.Module):
-    """Maps a batch to [examples, outputs], and to the head's auxiliary loss if it has one."""
+    """Maps a batch to [examples, outputs], and to the head's auxiliary loss if it has one.
+
+    With `independent_rows`, BatchNorm normalises a training batch by the statistics of earlier
+    batches. A split by time needs that, or later examples would inform the earlier ones beside them.
+    """
 
     def __init__(
         self,
@@ -21,6 +26,7 @@ class Model(nn.Module):
         stack: Stack,
         head: Callable[..., Head],
         schema: Schema,
+        independent_rows: bool = False,
     ) -> None:
         super().__init__()
         outputs = schema.labels.outputs
@@ -32,6 +38,9 @@ class Model(nn.Module):
         self.own = (
             mlp(schema.example_features, stack.hidden, outputs) if schema.example_features else None
         )
+        if independent_rows:
+            use_running_statistics(self)
+            self.encoder.needs = replace(self.encoder.needs, batch_statistics=False)
         self.needs = replace(
             self.encoder.needs,
             common_neighbors=self.head.reads_common_neighbors,

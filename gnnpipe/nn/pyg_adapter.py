@@ -11,6 +11,7 @@ from torch_geometric import nn as pyg
 
 from gnnpipe.errors import UserError
 from gnnpipe.nn.layers import Layer, Linear
+from gnnpipe.nn.reach import reads_only_neighbors
 from gnnpipe.ops import Adjacency
 from gnnpipe.ops.checks import shape_error
 from gnnpipe.ops.mode import in_bfloat16
@@ -71,6 +72,11 @@ class PygAdapter(Layer, nn.Module):
         if found.shape[1] != width:
             self.after = Linear(found.shape[1], width)
         self.train()
+        edge_shapes: dict[str, tuple[int, ...]] = {"edge_attr": (edge_dim,)} if edge_dim else {}
+        if self.weighted:
+            edge_shapes["edge_weight"] = ()
+        conv_width = width_in if maps_width else width
+        self.reads_only_neighbors = reads_only_neighbors(conv, conv_width, edge_shapes)
 
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
         if x.ndim != 2 or x.shape[0] != block.pattern.num_cols:
