@@ -1,5 +1,7 @@
 """Sums and maxima over neighbours. Only a trace holds a tensor with one message per edge."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +11,7 @@ from gnnpipe.ops.checks import check_floats, shape_error
 from gnnpipe.ops.cpu.aggregate import Maximum, Product
 from gnnpipe.ops.csr import CSR
 from gnnpipe.ops.cuda import product as cusparse
-from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
+from gnnpipe.ops.mode import has_gpu_kernel, has_kernel, settings
 from gnnpipe.ops.pattern import Pattern
 from gnnpipe.ops.torch_internals import is_tracing
 
@@ -37,12 +39,11 @@ def aggregate(adjacency: CSR, x: Tensor, bias: Tensor | None = None) -> Tensor:
     if has_gpu_kernel(x, weight) and cusparse.supports(adjacency):
         out = cusparse.Product.run(adjacency, x)
     elif is_tracing() or shape[1] == 0:
-        out = _sum_messages(adjacency, x, heads)
-    elif weight is None or weight.ndim == 1:
-        out = _sum_bags(pattern, x, weight)
+        out = _sum_messages(adjacency, x)
     else:
-        by_head = zip(x.chunk(heads, dim=1), weight.unbind(1), strict=True)
-        out = torch.cat([_sum_bags(pattern, part, share) for part, share in by_head], dim=1)
+        out = _sum_bags(pattern, x, weight)
+        if settings.kernels == "none" and out.requires_grad:
+            out = _TwiceDifferentiable.apply(out, pattern, x, weight)
     if diagonal is not None:
         targets = x if shape[0] == pattern.num_rows else x[: pattern.num_rows]
         out = torch.addcmul(out, diagonal.to(x.dtype)[:, None], targets)
@@ -75,16 +76,47 @@ def maximum(pattern: Pattern, x: Tensor) -> Tensor:
 
 
 def _sum_bags(pattern: Pattern, x: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is not None and weight.ndim == 2:
+        by_head = zip(x.chunk(weight.shape[1], dim=1), weight.unbind(1), strict=True)
+        return torch.cat([_sum_bags(pattern, part, share) for part, share in by_head], dim=1)
     weight = None if weight is None else weight.to(x.dtype).contiguous()
     return F.embedding_bag(
         pattern.col, x.contiguous(), pattern.ptr[:-1], mode="sum", per_sample_weights=weight
     )
 
 
-def _sum_messages(matrix: CSR, x: Tensor, heads: int) -> Tensor:
+def _sum_messages(matrix: CSR, x: Tensor) -> Tensor:
     """Gather and scatter, as PyG does. `embedding_bag` has no rule for vmap or forward mode."""
     messages = x.index_select(0, matrix.pattern.col)
     if matrix.weight is not None:
+        heads = 1 if matrix.weight.ndim == 1 else matrix.weight.shape[1]
         weight = matrix.weight.to(x.dtype).reshape(messages.shape[0], heads, 1)
         messages = (messages.unflatten(1, (heads, x.shape[1] // heads)) * weight).flatten(1)
     return matrix.sum_by_row(messages)
+
+
+class _TwiceDifferentiable(torch.autograd.Function):
+    """Passes on the result of `_sum_bags`, whose own gradient torch cannot differentiate.
+
+    A backward with `create_graph=True` goes through `_sum_messages` instead.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, out: Tensor, pattern: Pattern, x: Tensor, weight: Tensor | None
+    ) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(x, weight)
+        return out.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return grad, None, None, None
+        x, weight = ctx.saved_tensors
+        values = ctx.pattern.ones if weight is None else weight
+        _, pull_back, *_ = torch.func.vjp(
+            lambda h, w: _sum_messages(CSR(ctx.pattern, w), h), x, values
+        )
+        for_x, for_weight = pull_back(grad)
+        return None, None, for_x, None if weight is None else for_weight

@@ -37,7 +37,7 @@ def check_floats(x: Tensor, *others: Tensor | None) -> None:
 
 
 def check_row_ids(ids: Tensor, num_rows: int) -> None:
-    """Raise unless all ids are in [0, num_rows). On a GPU or in a trace, torch's indexing does."""
+    """Raise unless all ids are in [0, num_rows). Ids on a GPU or in a trace are not checked."""
     if ids.is_cpu and not is_tracing():
         check_range(ids.numpy().ravel(), num_rows)
 

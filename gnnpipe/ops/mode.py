@@ -23,7 +23,7 @@ settings = _Settings()
 
 
 def portable() -> AbstractContextManager[None]:
-    """Compute on the CPU in plain torch, as on every other device."""
+    """Compute in plain torch on the CPU too, and allow second derivatives."""
     return _setting("kernels", "none")
 
 

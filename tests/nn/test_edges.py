@@ -65,6 +65,20 @@ def test_edge_values_get_pygs_gradients(device, name, learned):
         close(with_gradients(ours(x, block)), expected)
 
 
+@pytest.mark.parametrize("name", WEIGHTED)
+def test_the_portable_form_has_second_derivatives(name):
+    block, x, (ours, theirs) = undirected_block(), features(), same_weights(name, 4, "cpu")
+    inputs = x, block.weight.requires_grad_()
+
+    def second_derivatives(out):
+        first = torch.autograd.grad(out.square().mean(), inputs, create_graph=True)
+        return torch.autograd.grad(sum(grad.square().sum() for grad in first), inputs)
+
+    with ops.portable():
+        found = second_derivatives(ours(x, block))
+    close(found, second_derivatives(pyg_with_weights(name, theirs, x, block)))
+
+
 def test_softmax_weights_get_a_gradient_even_at_zero(device):
     pattern = ops.Pattern(*(torch.tensor(a, device=device) for a in ([0, 3, 4], [0, 1, 2, 0])), 3)
     weight = torch.tensor([2.0, 0, 1, 0], device=device, requires_grad=True)
