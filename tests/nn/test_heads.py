@@ -126,3 +126,13 @@ def test_diffpool_agrees_with_pyg(device, options, virtual):
     sparse = pool_sparse(z[:count], block, logits[:count], members, [count])
     for ours in (sparse, pool_dense(z[None, :25], adjacency, logits[None, :25])):
         torch.testing.assert_close(with_gradients(ours), theirs, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("head", PAIR_HEADS)
+@pytest.mark.parametrize("pair", [(200, 0), (0, -1)])
+def test_a_pair_outside_the_embeddings_is_refused(head, pair):
+    learner, loaders = setup(random_dataset("link"), "task=link", f"head={head}")
+    batch = first_batch(loaders["val"])
+    batch.anchors[0] = torch.tensor(pair)
+    with pytest.raises(IndexError, match="out of range"):
+        learner.model(batch)
