@@ -18,6 +18,8 @@ split:
   folds: 10
   column: null
   path: null
+  history: rolling
+  latest: [12, 6, 2]
 
 augment: {}
 

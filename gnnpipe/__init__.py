@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from gnnpipe.api import load, train
     from gnnpipe.errors import UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["UserError", "load", "train"]
 
 

@@ -48,9 +48,9 @@ class SavedRun:
 
     @cached_property
     def model(self) -> nn.Module:
-        from gnnpipe.runs.predict import Predictor  # pandas and DuckDB are slow to import
+        from gnnpipe.runs.predict import open_model  # pandas and DuckDB are slow to import
 
-        return Predictor(self.folder, self.fit, [], self.trust).model
+        return open_model(self.folder, self.fit, [], self.trust).model
 
     def predict(self, *overrides: str, **options: Any) -> "pd.DataFrame":
         """The command's options as keywords. `dataset` and `pairs` may be data, as for `train`."""

@@ -33,6 +33,8 @@ from gnnpipe.sampling.batcher import BatchBuilders
 from gnnpipe.sampling.loader import Loader
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
+from gnnpipe.tasks.view import View
+from gnnpipe.tasks.visibility import Visibility
 from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.flat import flatten
@@ -71,7 +73,11 @@ class Options:
 
 @dataclass(frozen=True)
 class Prepared:
-    """One fold, ready to be batched. All that is fitted here came from its training view."""
+    """One fold, ready to be batched. All that is fitted here came from its training view.
+
+    Attributes:
+        assumes_labels_at_once: Whether earlier held-out labels are inputs, with no delay stated.
+    """
 
     fold: Fold
     views: Views
@@ -80,6 +86,7 @@ class Prepared:
     advice: list[Advice]
     objective: Objective
     schema: Schema
+    assumes_labels_at_once: bool
 
 
 class Pipeline:
@@ -107,34 +114,40 @@ class Pipeline:
         self.head = bind(config["head"], "head")
         self.typed_chain = self.chain({k: v for k, v in config["augment"].items() if k != "auto"})
 
-    def load(self, source: Any = None, kinds: Any = None) -> Dataset:
-        """The config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by option name.
+    def load(self, source: Any = None, request: Request | None = None) -> Dataset:
+        """Read the config's dataset, or `source`: PyG data, a `Dataset`, or DataFrames by key.
 
-        `kinds` are the feature columns of training, when predicting.
+        `request` says how a fitted model needs its data read.
         """
-        column = None if kinds else self.setting.column
-        scaffolds = not kinds and "scaffold" in (self.setting.by, column)
-        request = Request(self.task.level, column, kinds, self.cache, scaffolds)
+        is_shared, column = source is None and request is None, self.setting.column
+        request = request or Request(
+            self.task.level,
+            split_column=column,
+            cache=self.cache,
+            scaffolds="scaffold" in (self.setting.by, column),
+            row_ids=self.setting.path is not None,
+        )
         section, store = self.config["dataset"], Store(self.options.data_dir)
         read = partial(read_dataset, section, source, request, store)
         with reusing_memory():
-            is_named = source is None and kinds is None
-            return self.memo.get("dataset", (section, request, store), read) if is_named else read()
+            return (
+                self.memo.get("dataset", (section, request, store), read) if is_shared else read()
+            )
 
     def split(self, dataset: Dataset) -> list[Fold]:
         key = dataset, self.task, self.setting
         return self.memo.get("folds", key, lambda: self.task.folds(dataset, self.setting))
 
-    def hide(self, dataset: Dataset, fold: Fold) -> tuple[Views, Objective, Schema]:
-        """Each stage's views, with labels and tables' columns encoded as training suggests."""
+    def hide(self, dataset: Dataset, fold: Fold) -> tuple[dict[Stage, View], Objective, Schema]:
+        """Return each stage's view, with labels and tables' columns encoded as training suggests."""
 
-        def hidden() -> tuple[Views, Objective, Schema]:
-            training = self.task.examples(dataset, fold.examples.train)
-            return encode_views(self.task.views(dataset, fold), training, dataset, self.objective)
+        def hidden() -> tuple[dict[Stage, View], Objective, Schema]:
+            views = self.task.views(Visibility(self.task, dataset, self.setting, fold))
+            return encode_views(views, dataset, self.objective)
 
         return self.memo.get("views", (dataset, fold, self.objective), hidden)
 
-    def advise(self, views: Views, fold: Fold) -> list[Advice]:
+    def advise(self, views: dict[Stage, View], fold: Fold) -> list[Advice]:
         section = self.config["augment"].get("auto") or option("augment", "auto")["auto"]
         return bind(section, "augment.auto")().advise(
             views, fold, self.stack.hidden, self.stack.layers
@@ -149,15 +162,20 @@ class Pipeline:
         def augmented() -> Prepared:
             chain = self.chain(augment)
             chain.check_fit(views, fold)
-            train = [
-                self.task.before_edges_are_read(v) if chain.reads_edges else v
-                for v in views["train"]
-            ]
-            # Of several time windows, the last has seen the most.
-            chain.fit(train[-1])
-            ready = {s: list(map(chain.apply, train if s == "train" else views[s])) for s in views}
+            train = (
+                self.task.before_edges_are_read(views["train"])
+                if chain.reads_edges
+                else views["train"]
+            )
+            chain.fit(train)
+            ready = {
+                stage: chain.apply(train if stage == "train" else views[stage]) for stage in views
+            }
             measured = measure(chain, ready["train"][-1], schema)
-            return Prepared(fold, ready, chain, augment, advice, objective, measured)
+            at_once = (
+                chain.reads_labels and self.task.is_timed(fold) and dataset.label_delay is None
+            )
+            return Prepared(fold, ready, chain, augment, advice, objective, measured, at_once)
 
         return self.memo.get("prepared", (dataset, fold, self.objective, augment), augmented)
 
@@ -193,12 +211,24 @@ class Pipeline:
                     steps[item.step] = section
         return dict(sorted(steps.items(), key=lambda step: rank(self._step(*step))))
 
-    def model(self, schema: Schema) -> Model:
-        return Model(self.conv, self.stack, self.head, schema).to(self.device)
+    def model(self, schema: Schema, is_timed: bool = False) -> Model:
+        model = Model(self.conv, self.stack, self.head, schema, independent_rows=is_timed)
+        return model.to(self.device)
+
+    def check_timed(self, model: Model) -> None:
+        """Refuse a model in which later examples would inform the earlier ones in their batch."""
+        if model.encoder.mixes_graphs:
+            raise UserError(
+                "This conv reads all nodes of a batch, so under a split by time it would see the "
+                "future. Choose a conv that follows the edges, or split.by=random."
+            )
 
     def learner(self, prepared: Prepared, seed: int) -> Learner:
         torch.manual_seed(seed)
-        model, objective = self.model(prepared.schema), prepared.objective.to(self.device)
+        is_timed = self.task.is_timed(prepared.fold)
+        model, objective = self.model(prepared.schema, is_timed), prepared.objective.to(self.device)
+        if is_timed:
+            self.check_timed(model)
         metric = (
             next(iter(objective.metrics)) if self.options.metric == "auto" else self.options.metric
         )

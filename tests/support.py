@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from gnnpipe import config
-from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
+from gnnpipe.data.arrays import with_labels, with_times
+from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.data.edge_rows import first_of_each_pair
 from gnnpipe.graph import offsets
 from gnnpipe.ops.mode import has_gpu_kernel
 from gnnpipe.pipeline import Pipeline
@@ -61,7 +63,8 @@ def random_dataset(task, setting="transductive", scale=1, classes=2, timed=False
     sizes = [9, 12, 15] * 10 * scale if setting == "graph" else [200 * scale]
     graph, rng = random_graph(sizes, **options), np.random.default_rng(1)
     count = {"node": graph.num_nodes, "graph": len(sizes)}.get(task, graph.num_edges)
-    dataset = Dataset(graph, time=rng.integers(60, size=count) if timed else None)
+    times = {"edge" if task == "link" else task: rng.integers(60, size=count)} if timed else {}
+    dataset = with_times(Dataset(graph), task, **times)
     return (
         dataset if task == "link" else with_labels(dataset, rng.integers(classes, size=count), task)
     )

@@ -3,6 +3,9 @@ path: ???
 label: null
 directed: null
 time: null
+node_time: null
+edge_time: null
+label_delay: null
 weight: null
 features: null
 ignore: []

@@ -8,6 +8,9 @@ id: null
 graph_id: null
 label: null
 time: null
+node_time: null
+edge_time: null
+label_delay: null
 weight: null
 features: null
 ignore: []

@@ -10,6 +10,7 @@ task:
   negatives_per_link: 1
   eval_negatives: uniform
   eval_negatives_per_link: 1
+  match_unlinked: true
   test_sees_val: false
   seed: ${split.seed}
 

@@ -9,8 +9,7 @@ from gnnpipe.augment.footprint import full_batch_bytes
 from gnnpipe.graph.algorithms import cycles
 from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Positive
-from gnnpipe.splits.split import Fold
-from gnnpipe.tasks.task import Views
+from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.view import View
 
 _SMALL_EDGES = 1_000_000
@@ -34,14 +33,21 @@ class Advisor:
 
     memory_gb: Positive
 
-    def advise(self, views: Views, fold: Fold, hidden: int, layers: int) -> list[Advice]:
-        view = views["train"][-1]
+    def advise(
+        self, views: dict[Stage, View], fold: Fold, hidden: int, layers: int
+    ) -> list[Advice]:
+        view = views["train"]
         graph, single = view.graph, view.graph.num_graphs == 1
         degree = graph.num_entries / graph.num_nodes
         small, bare = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
         gigabytes = full_batch_bytes(graph, hidden, layers) / 1e9
 
         advice = _features(views, fold, small) if bare else []
+        if view.history is not None:
+            # Such a model reads a few latest edges, so the graph's size and density do not matter.
+            return advice + (
+                _labels(view, small) if view.level != "link" and fold.sees_training else []
+            )
         if degree < _SPARSE_DEGREE and (bare or not small) and view.level != "link":
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
@@ -63,15 +69,17 @@ class Advisor:
         return advice
 
 
-def _features(views: Views, fold: Fold, small: bool) -> list[Advice]:
-    view = views["train"][-1]
+def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]:
+    view = views["train"]
     one_graph = view.graph.num_graphs == 1
     if view.level == "link" and one_graph and not misfit(views, fold, reads_edges=False):
         return [Advice("node_id", "no features: each node learns an embedding")]
-    if view.level == "edge" and fold.timed and fold.sees_training:
-        # Degrees grow with time, and would tell the model which window it is in.
+    if view.level == "edge" and view.history is not None and fold.sees_training:
+        # Degrees grow with time, and would tell the model how late it is.
         return []
     advice = [Advice("degree", "no features: the number of neighbours")]
+    if view.history is not None:
+        return advice
     if (
         not one_graph
         and cycles.estimate_steps(Simple.of(view.graph).by_degree()[0], 6) < _QUICK_STEPS

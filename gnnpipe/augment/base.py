@@ -30,6 +30,11 @@ class Augment(ABC):
     @abstractmethod
     def apply(self, graph: Graph, state: Arrays) -> Graph: ...
 
+    @property
+    def is_per_node(self) -> bool:
+        """Whether it only changes features, each node's from that node's own."""
+        return not self.reads_edges
+
 
 class StepAugment:
     """Amends the plan of each step. Nothing that it does is cached.

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from gnnpipe.augment.base import Augment, StepAugment
+from gnnpipe.augment.features import Degree
 from gnnpipe.augment.inputs import Layout, Rescale
+from gnnpipe.augment.snapshots import SNAPSHOTS_IN_TRAINING, apply_to_snapshot, snapshot_times
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Arrays
-from gnnpipe.splits.split import Fold
-from gnnpipe.tasks.task import Views
+from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.view import BatchPlan, View
 
 
@@ -24,20 +27,24 @@ class Chain:
         self.each_step = {name: s for name, s in steps.items() if isinstance(s, StepAugment)}
         self.sampler = next((step for step in self.each_step.values() if step.samples), None)
         self.state: dict[str, Arrays] = {}
-        self._augmented: dict[Graph, Graph] = {}
+        # So that stages that share a graph share its result.
+        self._augmented: dict[tuple[Graph, float], Graph] = {}
+        # Where each degree augmentation has its columns.
+        self._degree_columns: dict[str, int] = {}
 
     @property
     def reads_edges(self) -> bool:
         return any(step.reads_edges for step in self.once.values())
 
+    @property
+    def reads_labels(self) -> bool:
+        return any(step.reads_labels for step in self.each_step.values())
+
     def share(self, view: View) -> float:
         """The largest share of a view's examples that one step may supervise."""
-        shares = [
-            s.share for s in self.each_step.values() if not s.reads_labels or view.knows_examples
-        ]
-        return min([view.hide_share or 1, *shares])
+        return min([view.hide_share or 1, *(step.share for step in self.each_step.values())])
 
-    def check_fit(self, views: Views, fold: Fold) -> None:
+    def check_fit(self, views: dict[Stage, View], fold: Fold) -> None:
         """Refuse a table of the training graph's nodes where it would not describe what is scored."""
         for name, step in self.once.items():
             if step.tied_to_nodes and (reason := misfit(views, fold, step.reads_edges)):
@@ -53,40 +60,77 @@ class Chain:
                 )
 
     def fit(self, view: View) -> None:
-        graph = view.graph
+        graph = view.graph.without_times
         for name, step in self.once.items():
             self.state[name] = step.fit(graph)
             graph = step.apply(graph, self.state[name])
-        self._augmented = {view.graph: graph}
+        self._augmented = {(view.graph, np.inf): graph} if view.history is None else {}
+        if view.history is not None:
+            spacing = max(1, view.graph.num_edges // SNAPSHOTS_IN_TRAINING)
+            self.state["_snapshots"] = {"spacing": np.array([spacing])}
         for name, per_step in self.each_step.items():
-            self.state[name] = per_step.fit(self.apply(view))
+            self.state[name] = per_step.fit(replace(view, inputs=graph))
 
-    def apply(self, view: View) -> View:
-        if view.graph not in self._augmented:
+    def apply(self, view: View) -> list[View]:
+        """Return the augmented view or, if the chain needs snapshots, one for each."""
+        x = self.rescale.edge_rows(view.examples.x, self.state["_rescale"])
+        examples = replace(view.examples, x=x)
+        if view.history is None or not any(map(_needs_snapshots, self.once.values())):
+            return [replace(view, inputs=self._inputs(view, np.inf), examples=examples)]
+        spacing = int(self.state["_snapshots"]["spacing"][0])
+        times = snapshot_times(view.graph, view.cutoffs(examples), spacing)
+        return [
+            replace(view, inputs=self._inputs(view, time), examples=examples[times == time])
+            for time in np.unique(times).tolist()
+        ]
+
+    def _inputs(self, view: View, snapshot: float) -> Graph:
+        if (view.graph, snapshot) not in self._augmented:
             graph = view.graph
             for name, step in self.once.items():
-                graph = step.apply(graph, self.state[name])
-            self._augmented[view.graph] = graph
-        x = self.rescale.edge_rows(view.examples.x, self.state["_rescale"])
-        return replace(
-            view, inputs=self._augmented[view.graph], examples=replace(view.examples, x=x)
-        )
+                if view.history is None:
+                    graph = step.apply(graph, self.state[name])
+                else:
+                    graph = self._apply_over_time(name, graph, snapshot)
+            self._augmented[view.graph, snapshot] = graph
+        return self._augmented[view.graph, snapshot]
+
+    def _apply_over_time(self, name: str, graph: Graph, snapshot: float) -> Graph:
+        step, state = self.once[name], self.state[name]
+        if _needs_snapshots(step):
+            return apply_to_snapshot(step, state, graph, snapshot)
+        if isinstance(step, Degree):
+            # Without edges it only makes room. Each batch fills in the degrees at its cut-offs.
+            self._degree_columns[name] = graph.x.shape[1]
+            return graph.with_x(step.apply(graph.keep_edges(np.arange(0)), state).x)
+        changed = step.apply(graph, state)
+        if changed.edges is not graph.edges:
+            raise UserError(f"augment.{name} changes the edges, so it must set reads_edges = True.")
+        return changed
 
     def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
         return (self.sampler or StepAugment()).divide(view, rng)
 
     def amend(self, step: BatchPlan) -> BatchPlan:
+        for name, start in self._degree_columns.items():
+            degree = cast(Degree, self.once[name])
+            columns = partial(degree.at_cutoffs, step.view.index, self.state[name])
+            step = replace(step, dated_columns=(*step.dated_columns, (start, columns)))
         for name, per_step in self.each_step.items():
             step = per_step.amend(step, self.state[name])
         return step
 
 
-def misfit(views: Views, fold: Fold, reads_edges: bool) -> str | None:
+def _needs_snapshots(step: Augment) -> bool:
+    return not (step.is_per_node or isinstance(step, Degree))
+
+
+def misfit(views: dict[Stage, View], fold: Fold, reads_edges: bool) -> str | None:
     """Why a table of the training graph's nodes cannot serve this fold, if it cannot."""
-    if fold.nodes is not None or len({stage[0].graph.num_nodes for stage in views.values()}) > 1:
+    if fold.nodes is not None or len({view.graph.num_nodes for view in views.values()}) > 1:
         return "this split scores other nodes"
-    if reads_edges and fold.timed:
-        return "it would show earlier time windows their future"
+    if reads_edges and views["train"].history is not None:
+        return "it would show early examples their future"
     return None
 
 

@@ -16,6 +16,7 @@ from gnnpipe.graph.cache import Cache
 from gnnpipe.graph.neighbors import first_entries
 from gnnpipe.hints import Array, Arrays, Count, NonNegative, Positive, Share
 from gnnpipe.lazy import loaded
+from gnnpipe.tasks.history import NodesAt, TemporalIndex
 
 _SAMPLED_WALKS = 200
 
@@ -80,12 +81,20 @@ class Degree(Structural):
             else [None, graph.weight.repeat(2 // len(ends))]
         )
         counts = [np.bincount(end, weight, graph.num_nodes) for weight in weights for end in ends]
+        return {"nodes": self._encoded(counts)}
+
+    def at_cutoffs(self, index: TemporalIndex, state: Arrays, at: NodesAt) -> Array:
+        """Return the columns that `apply` adds, from the edges before each node's cut-off."""
+        degrees = index.degrees(at)
+        weighted = index.graph.weight is not None and not self.one_hot
+        counts = [*degrees[:, :, 0].T, *(degrees[:, :, 1].T if weighted else ())]
+        return (self._encoded(counts) - state["nodes"][0]) / state["nodes"][1]
+
+    def _encoded(self, counts: list[Array]) -> Array:
         if not self.one_hot:
-            return {"nodes": np.log1p(np.stack(counts, axis=1))}
+            return np.log1p(np.stack(counts, axis=1))
         buckets = np.arange(self.max_degree + 1)
-        return {
-            "nodes": np.hstack([c.clip(max=self.max_degree)[:, None] == buckets for c in counts])
-        }
+        return np.hstack([c.clip(max=self.max_degree)[:, None] == buckets for c in counts])
 
     def fit(self, graph: Graph) -> Arrays:
         if self.one_hot:

@@ -1,4 +1,4 @@
-"""Training labels as inputs, never in a step that supervises them."""
+"""Labels as inputs: never to their own example, and never before they are known."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,9 +7,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnnpipe.augment.base import StepAugment
-from gnnpipe.graph import distinct
+from gnnpipe.graph import Graph, distinct
+from gnnpipe.graph.timeline import RunningSums
 from gnnpipe.hints import Array, Arrays, Share
 from gnnpipe.ops.jit import kernel
+from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan, View
 
 # A mean over n edges is drawn towards that of all edges as if there were this many more.
@@ -23,19 +25,20 @@ class KnownLabels(StepAugment):
 
     A directed edge also gets the label of its reverse. With `ends`, a scored edge gets what the
     other edges at its two ends say. Each step supervises `share` of the training examples at most,
-    and hides their labels with those of their repeats.
+    and hides their labels with those of their twins. Under a split by time, each example gets the
+    labels before its cut-off instead.
     """
 
     reads_labels = True
 
     share: Share
     ends: bool = False
-    _tables: WeakKeyDictionary[View, "_Table"] = field(
+    _tables: WeakKeyDictionary[View, "_Table | _DatedTable"] = field(
         default_factory=WeakKeyDictionary, init=False
     )
 
     def fit(self, view: View) -> Arrays:
-        labels = np.concatenate([view.known.labels, view.examples.labels])
+        labels = view.examples.labels
         state = {"classes": np.array([labels.max() + 1 if labels.ndim == 1 else 0])}
         if self.ends and view.level == "edge" and labels.shape[1:] == (1,):
             # A mean alone would not show that a node has some very low or very high amounts.
@@ -45,35 +48,116 @@ class KnownLabels(StepAugment):
     def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         view, examples = step.view, step.examples
         if view not in self._tables:
-            self._tables[view] = _Table(view, state)
+            self._tables[view] = (_Table if view.history is None else _DatedTable)(view, state)
         table, anchors = self._tables[view], view.inputs.ids_from(view.graph, examples.anchors)
-        supervised = step.training and view.knows_examples
-        shown = _Shown(table, table.find(anchors if supervised else anchors[:0]))
+        shown: _Shown | _DatedTable
+        if isinstance(table, _DatedTable):
+            shown, cutoffs = table, view.cutoffs(examples)
+        else:
+            hidden = view.graph.with_twins(anchors) if view.level == "edge" else anchors
+            shown, cutoffs = (
+                _Shown(table, table.find(hidden if step.training else hidden[:0])),
+                None,
+            )
         if view.level == "node":
             return replace(step, columns=(*step.columns, shown.own_labels))
+        ends = [NodesAt(end, cutoffs) for end in anchors.T]
         own = [] if examples.x is None else [examples.x]
-        own += [shown.reverse(anchors)] if view.graph.directed else []
-        own += shown.of_ends(anchors) if self.ends else []
+        if view.graph.directed:
+            reverse = shown.of_pairs(anchors[:, ::-1], cutoffs)
+            own.append(reverse / reverse[:, -1:].clip(min=1))
+        if self.ends:
+            own += _without_order(view.inputs, anchors, *(shown.of_end(end) for end in ends))
         examples = replace(examples, x=np.hstack(own, dtype=np.float32)) if own else examples
         return replace(step, examples=examples, columns=(*step.columns, shown.around))
+
+
+def _without_order(graph: Graph, pairs: Array, first: Array, second: Array) -> list[Array]:
+    """Combine what describes two ends. On an undirected graph, their order must have no effect."""
+    if graph.directed:
+        return [first, second]
+    if graph.node_type is None:
+        return [first + second, abs(first - second)]
+    sides = np.diff(graph.node_type[pairs])
+    return [first + second, np.where(sides, (first - second) * sides, abs(first - second))]
+
+
+def _label_rows(labels: Array, state: Arrays) -> Array:
+    """Return each label as numbers that can be summed. The last column counts."""
+    classes = int(state["classes"][0])
+    if classes:
+        values = [labels[:, None] == np.arange(classes)]
+    else:
+        values = [np.nan_to_num(labels), ~np.isnan(labels)]
+    if "levels" in state:
+        values += [labels < state["levels"], labels > state["levels"]]
+    return np.hstack([*values, np.ones((len(labels), 1))], dtype=float)
+
+
+class _DatedTable:
+    """A timed view's labels, summed per node or pair up to any cut-off."""
+
+    def __init__(self, view: View, state: Arrays) -> None:
+        self.inputs, rows, time = (
+            view.inputs,
+            _label_rows(view.known.labels, state),
+            view.label_times,
+        )
+        anchors, nodes = view.inputs.ids_from(view.graph, view.known.anchors), view.inputs.num_nodes
+        self.overall = RunningSums(np.zeros(len(time), np.int32), time, rows, 1)
+        if view.graph.directed or view.level == "node":
+            self.by_end = [RunningSums(end, time, rows, nodes) for end in anchors.T]
+        else:
+            self.by_end = [RunningSums(anchors.ravel(), time.repeat(2), rows.repeat(2, 0), nodes)]
+        if view.graph.directed and view.level == "edge":
+            keys = view.inputs.pair_keys(anchors)
+            self.keys = _distinct_keys(keys)
+            self.by_pair = RunningSums(self.keys.searchsorted(keys), time, rows, len(self.keys))
+
+    def own_labels(self, at: NodesAt) -> Array:
+        return self._sums(at)[:, 0]
+
+    def of_pairs(self, pairs: Array, cutoffs: Array | None) -> Array:
+        assert cutoffs is not None
+        return self.by_pair.before(_find_keys(self.keys, self.inputs.pair_keys(pairs)), cutoffs)
+
+    def around(self, at: NodesAt) -> Array:
+        return self._means(at, np.zeros((1, self.overall.sums.shape[1])), 0, 1)
+
+    def of_end(self, at: NodesAt) -> Array:
+        assert at.cutoffs is not None
+        total = self.overall.before(np.zeros_like(at.nodes), at.cutoffs)
+        return self._means(at, total / total[:, -1:].clip(min=1), _PRIOR_EDGES, 0.5)
+
+    def _sums(self, at: NodesAt) -> Array:
+        assert at.cutoffs is not None
+        return np.stack([sums.before(at.nodes, at.cutoffs) for sums in self.by_end], axis=1)
+
+    def _means(self, at: NodesAt, centre: Array, prior: float, scale: float) -> Array:
+        sums = self._sums(at)
+        nothing_lost = np.zeros((1, *sums.shape[1:])), np.zeros(len(sums), np.int32)
+        given = sums, *nothing_lost, np.arange(len(sums))
+        return _shrunk_means(*given, centre, float(prior), 1.0, float(scale))
+
+
+def _distinct_keys(keys: Array) -> Array:
+    """Return the sorted keys, and a last one that nothing has."""
+    return np.append(distinct(keys), np.iinfo(np.int64).max)
+
+
+def _find_keys(keys: Array, wanted: Array) -> Array:
+    """Return positions in `_distinct_keys`, with the last for a key that is not there."""
+    row = keys.searchsorted(wanted)
+    return np.where(keys[row] == wanted, row, len(keys) - 1)
 
 
 class _Table:
     """A view's known labels, summed per node or pair. The last column counts; the last row is zero."""
 
     def __init__(self, view: View, state: Arrays) -> None:
-        self.inputs, labels, classes = view.inputs, view.known.labels, int(state["classes"][0])
-        values = (
-            [labels[:, None] == np.arange(classes)]
-            if classes
-            else [np.nan_to_num(labels), ~np.isnan(labels)]
-        )
-        if "levels" in state:
-            values += [labels < state["levels"], labels > state["levels"]]
+        self.inputs, rows = view.inputs, _label_rows(view.known.labels, state)
         keys = self._keys(view.inputs.ids_from(view.graph, view.known.anchors))
-        # A last key that nothing has.
-        self.keys = np.append(distinct(keys), np.iinfo(np.int64).max)
-        rows = np.hstack([*values, np.ones((len(keys), 1))], dtype=float)
+        self.keys = _distinct_keys(keys)
         self.sums = _sum_by(self.keys.searchsorted(keys), rows, len(self.keys))
         self.count, nodes = len(self.keys) - 1, view.inputs.num_nodes
         if view.level == "node":
@@ -90,9 +174,7 @@ class _Table:
         """The row of each node or pair."""
         if anchors.shape[1] == 1:
             return self.row_of.take(anchors[:, 0])
-        keys = self._keys(anchors)
-        row = self.keys.searchsorted(keys)
-        return np.where(self.keys[row] == keys, row, self.count)
+        return _find_keys(self.keys, self._keys(anchors))
 
     def by_end(self, ends: Array, rows: Array, nodes: int) -> Array:
         """[nodes, 2, columns] over outgoing and incoming edges, or [nodes, 1, columns] over all."""
@@ -113,27 +195,22 @@ class _Shown:
         # As in dropout, what is left makes up for what is hidden.
         self.boost = table.count / max(1, table.count - len(self.hidden))
 
-    def own_labels(self, nodes: Array) -> Array:
-        return self._rows(nodes[:, None]) * self.boost
+    def own_labels(self, at: NodesAt) -> Array:
+        return self._rows(at.nodes[:, None]) * self.boost
 
-    def reverse(self, pairs: Array) -> Array:
-        known = self._rows(pairs[:, ::-1])
-        return known / known[:, -1:].clip(min=1)
+    def of_pairs(self, pairs: Array, cutoffs: Array | None) -> Array:
+        return self._rows(pairs)
 
-    def around(self, nodes: Array) -> Array:
-        return self._means(nodes, np.zeros(self.table.sums.shape[1]), 0, 1)
+    def around(self, at: NodesAt) -> Array:
+        return self._means(at.nodes, np.zeros(self.table.sums.shape[1]), 0, 1)
 
-    def of_ends(self, pairs: Array) -> list[Array]:
-        """On an undirected graph, in a form that does not depend on the order of the two."""
+    def of_end(self, at: NodesAt) -> Array:
+        return self._means(at.nodes, self._mean, _PRIOR_EDGES, 0.5)
+
+    @cached_property
+    def _mean(self) -> Array:
         total = self.table.total - self.table.sums.take(self.hidden, axis=0).sum(axis=0)
-        mean, graph = total / max(1, total[-1]), self.table.inputs
-        first, second = (self._means(end, mean, _PRIOR_EDGES, 0.5) for end in pairs.T)
-        if graph.directed:
-            return [first, second]
-        if graph.node_type is None:
-            return [first + second, abs(first - second)]
-        sides = np.diff(graph.node_type[pairs])
-        return [first + second, np.where(sides, (first - second) * sides, abs(first - second))]
+        return total / max(1, total[-1])
 
     def _rows(self, anchors: Array) -> Array:
         row = self.table.find(anchors)
@@ -141,8 +218,7 @@ class _Shown:
 
     def _means(self, nodes: Array, centre: Array, prior: float, scale: float) -> Array:
         given = self.table.by_node, *self._lost, nodes.astype(np.int64)
-        means = _shrunk_means(*given, centre, float(prior), self.boost, float(scale))
-        return means.reshape(len(nodes), means.shape[1] * means.shape[2])
+        return _shrunk_means(*given, centre[None], float(prior), self.boost, float(scale))
 
     @cached_property
     def _lost(self) -> tuple[Array, Array]:
@@ -174,7 +250,10 @@ def _shrunk_means(
     boost: float,
     scale: float,
 ) -> Array:
-    """Means around `centre` as if `prior` more edges had it, and last the count's logarithm."""
+    """Means around `centre` as if `prior` more edges had it, and last the count's logarithm.
+
+    `centre` has one row, or one for each node.
+    """
     _, ways, width = sums.shape
     out = np.empty((len(nodes), ways, width), np.float32)
     for k, node in enumerate(nodes):
@@ -183,6 +262,6 @@ def _shrunk_means(
             share = (count > 0) / max(1.0, count + prior)
             for c in range(width - 1):
                 left = sums[node, way, c] - lost[place[node], way, c]
-                out[k, way, c] = (left - count * centre[c]) * share
+                out[k, way, c] = (left - count * centre[min(k, len(centre) - 1), c]) * share
             out[k, way, -1] = scale * np.log(np.float32(1 + count * boost))
-    return out
+    return out.reshape(len(nodes), ways * width)

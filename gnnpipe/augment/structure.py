@@ -21,6 +21,10 @@ class VirtualNode(Augment):
 
     reads_edges = False
 
+    @property
+    def is_per_node(self) -> bool:
+        return False
+
     def apply(self, graph: Graph, state: Arrays) -> Graph:
         node_ptr = offsets(graph.sizes + (graph.sizes > 0))
         count = int(node_ptr[-1])

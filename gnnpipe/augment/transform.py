@@ -35,10 +35,15 @@ class Transform(Augment):
         # Some draw random numbers, as for signs of eigenvectors.
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            changed = from_pyg([self._one(graph, *span) for span in spans], "link").graph
+            items = [self._one(graph, *span) for span in spans]
         # Directedness must not depend on what one stage's edges happen to look like.
-        changed = changed.both_ways() if graph.directed else changed
-        return replace(changed, node_ptr=graph.node_ptr, node_type=graph.node_type)
+        changed = from_pyg(items, "node", directed=graph.directed or None).graph
+        return replace(
+            changed,
+            node_ptr=graph.node_ptr,
+            node_type=graph.node_type,
+            guessed_direction=graph.guessed_direction or not graph.directed,
+        )
 
     def _one(self, graph: Graph, start: int, stop: int) -> Data:
         name, (ptr, source, edge) = type(self.transform).__name__, graph.neighbors

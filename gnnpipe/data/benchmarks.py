@@ -11,7 +11,9 @@ import numpy as np
 from torch_geometric import datasets
 from torch_geometric.io import read_planetoid_data
 
-from gnnpipe.data.dataset import Dataset, Request, first_of_each_pair, make_graph, with_labels
+from gnnpipe.data.arrays import with_labels, with_times
+from gnnpipe.data.dataset import Dataset, Request, make_graph
+from gnnpipe.data.edge_rows import first_of_each_pair
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.data.tu import read_tu
@@ -86,7 +88,8 @@ def bitcoin_otc(sign: bool, store: Store, level: Level) -> Dataset:
     ids, edges = np.unique(table[:, :2], return_inverse=True)
     graph = make_graph([0, len(ids)], edges.reshape(-1, 2), directed=True)
     labels = np.sign(table[:, 2]) if sign else table[:, 2]
-    return Dataset(graph, labels if level == "edge" else None, True, time=table[:, 3])
+    dataset = Dataset(graph, labels if level == "edge" else None, whole_classes=True)
+    return with_times(dataset, level, edge=table[:, 3])
 
 
 def tu(name: str, attributes: bool, store: Store, level: Level) -> Dataset:

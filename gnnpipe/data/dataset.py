@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from gnnpipe.data.copies import first_copies
 from gnnpipe.data.schema import Column, ColumnKind
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Graph, Level, distinct, rows
+from gnnpipe.graph import Graph, Level
 from gnnpipe.graph.cache import Cache, digest
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import LazyRows, Matrix, pieces, stored_values
-from gnnpipe.splits.split import STAGES, Split
+from gnnpipe.splits.split import Split, Stage
 
 # Node ids and adjacency entries are int32, and each undirected edge and each loop takes entries.
 MAX_NODES = 500_000_000
@@ -30,6 +31,9 @@ class Request:
         split_column: The column that `split.column` names, which is then no feature.
         kinds: When predicting: the feature columns of training, for "nodes" and "edges".
         cache: Where arrays go that are too large for memory.
+        directed: When predicting: whether the model's graph was directed.
+        text_ids: When predicting: the id columns that held text in training.
+        row_ids: Whether to read the id columns of each example's row.
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
     """
 
@@ -38,6 +42,9 @@ class Request:
     kinds: dict[str, dict[str, ColumnKind]] | None = None
     cache: Cache | None = None
     scaffolds: bool = False
+    directed: bool | None = None
+    text_ids: tuple[str, ...] = ()
+    row_ids: bool = False
 
 
 class Source:
@@ -49,43 +56,88 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """What the data calls its nodes, graphs, id columns and labels, where it is not by number."""
+    """What the data calls its nodes, graphs, id columns and labels, where it is not by number.
+
+    Attributes:
+        titles, types: The name and the dtype of the columns `id`, `src`, `graph_id` and so on.
+    """
 
     nodes: Array | None = None
     graphs: Array | None = None
     titles: dict[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    types: dict[str, Any] = field(default_factory=dict)
 
     def title(self, part: str) -> str:
         return self.titles.get(part, part)
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
-    """Labels, times, columns and ties have a row per node, edge or graph, as the task's level says.
+class Rows:
+    """The user's table of examples, in its own order.
 
     Attributes:
-        labels: [rows] or [rows, targets]. A missing one is NaN, or empty text.
+        example: The example that each row is, or -1 for a row that could not be used.
+        ids: The columns that identify a row, by name, as the user gave them.
+    """
+
+    example: Array
+    ids: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A graph and the task's examples: its nodes, its graphs, or the rows of its edge list.
+
+    Labels, times and columns have an entry for each example.
+
+    Attributes:
+        labels: [examples] or [examples, targets]. A missing one is NaN, or empty text.
         whole_classes: Whether the source marks whole-number labels as classes.
         time: When each example came to be.
+        has_dates: Whether the times were written as dates. They are then seconds.
+        label_delay: How long after its example a label is known, if the user said so.
+        pairs, edge_of: The ends of each edge example, and the edge that carries its message. None
+            if the examples are the graph's edges, one for one.
+        rows: None if the examples are the user's rows, one for one.
         columns: For `split.column` to name.
-        public: Published splits.
-        ties: Examples with equal values are copies, which a random split keeps together.
+        public: Splits that came with the data.
+        negatives: Pairs that came with its split as no links, by stage.
+        ties: Graphs with equal values are copies, if the source can tell better than their listing.
         node_columns, edge_columns: What the features are, if they are a table's raw columns.
-        settled: Options that the source worked out for itself, for predicting to use again.
+        read_options: What the reader worked out for itself, for predicting to use again.
     """
 
     graph: Graph
     labels: Array | None = None
     whole_classes: bool = False
     time: Array | None = None
+    has_dates: bool = False
+    label_delay: float | None = None
+    pairs: Array | None = None
+    edge_of: Array | None = None
+    rows: Rows | None = None
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
+    negatives: dict[Stage, Array] = field(default_factory=dict)
     ties: Array | None = None
     node_columns: tuple[Column, ...] = ()
     edge_columns: tuple[Column, ...] = ()
     names: Names = field(default_factory=Names)
-    settled: dict[str, Any] = field(default_factory=dict)
+    read_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ends(self) -> Array:
+        """[examples, 2]: the source and target of each edge example."""
+        return self.graph.edges if self.pairs is None else self.pairs
+
+    def edges_of(self, examples: Array) -> Array:
+        return examples if self.edge_of is None else self.edge_of[examples]
+
+    def num_examples(self, level: Level) -> int:
+        """Labelled or not."""
+        sizes = {"node": self.graph.num_nodes, "graph": len(self.graph.sizes)}
+        return sizes.get(level, len(self.ends))
 
     @cached_property
     def labelled(self) -> Array:
@@ -93,6 +145,11 @@ class Dataset:
             return np.empty(0, np.int64)
         known = self.labels != "" if self.labels.dtype.kind == "U" else ~np.isnan(self.labels)
         return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
+
+    @cached_property
+    def graph_ties(self) -> Array:
+        """A value for each graph, which its copies share."""
+        return first_copies(self.graph) if self.ties is None else self.ties
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -103,6 +160,7 @@ class Dataset:
             else (x.data, x.indices.astype(int), x.indptr.astype(int))
         )
         edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
+        times = [time for time in (graph.node_time, graph.edge_time) if time is not None]
         return {
             # Nodes without names are known by their edges.
             "nodes": digest(
@@ -110,10 +168,10 @@ class Dataset:
                 graph.node_type,
                 edges if names is None else "\0".join(map(str, names)),
             ),
-            "edges": edges,
+            "edges": edges if self.pairs is None else digest(edges, self.pairs),
             "features": digest(*values),
             "labels": digest(self.labels),
-            "times": digest(self.time),
+            "times": digest(self.time, *(times if len(times) > 1 else ())),
         }
 
     def widths(self) -> str:
@@ -227,78 +285,3 @@ def _checked_columns(values: Any, count: int, level: str, noun: str) -> Matrix:
 @np.errstate(over="ignore")
 def _float32(x: Any) -> Any:
     return sp.csr_array(x, dtype="f") if sp.issparse(x) else np.ascontiguousarray(x, np.float32)
-
-
-def with_labels(dataset: Dataset, labels: Any, level: Level) -> Dataset:
-    """Attach labels given as an array, where an integer -1 beside 0 or more marks a missing one."""
-    graph, labels = dataset.graph, np.asarray(labels)
-    count = {"node": graph.num_nodes, "edge": graph.num_edges, "graph": len(graph.sizes)}[level]
-    if labels.ndim not in (1, 2) or len(labels) != count or labels.dtype.kind not in "biufUS":
-        raise UserError(
-            f"task={level} needs a label for each of the {count:,} {level}s, but the labels are "
-            f"{labels.dtype} of shape {list(labels.shape)}. Is the data meant for another task?"
-        )
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.dtype.kind in "US":
-        return replace(dataset, labels=labels.astype(str))
-    whole, values = labels.dtype.kind != "f", labels.astype(np.float64)
-    if np.isinf(values).any():
-        raise UserError(f"The label of {level} {np.argwhere(np.isinf(values))[0, 0]} is infinite.")
-    if whole and values.min(initial=0) == -1 and distinct(labels).tolist() != [-1, 1]:
-        values[values == -1] = np.nan
-    return replace(dataset, labels=values, whole_classes=whole)
-
-
-def splits_from_masks(masks: list[Array], count: int) -> list[Split]:
-    """Train, val and test masks, each [splits, count] or, if every split shares it, [count]."""
-    masks = [np.atleast_2d(mask) for mask in masks]
-    splits = max(map(len, masks))
-    for stage, mask in zip(STAGES, masks, strict=True):
-        if mask.shape not in ((1, count), (splits, count)) or not np.isin(mask, (0, 1)).all():
-            raise UserError(
-                f"The {stage} masks must be true or false in the shape [{splits}, {count}] "
-                f"(splits, examples), not {mask.dtype} of shape {list(mask.shape)}."
-            )
-    return [Split(*(np.flatnonzero(m[i % len(m)]) for m in masks)) for i in range(splits)]
-
-
-def one_way_each(graph: Graph, *per_edge: Array | None) -> Array | None:
-    """If every edge is listed in both directions with equal values: a mask of one direction."""
-    u, v = graph.edges.T
-    # The ends of edges and of their reverses add up alike, which most other lists fail at no cost.
-    if u.sum(dtype=np.int64) != v.sum(dtype=np.int64):
-        return None
-    forward, backward = np.flatnonzero(u < v), np.flatnonzero(u > v)
-    if len(forward) != len(backward):
-        return None
-    keys = graph.undirected.pair_keys(graph.edges)
-    given = [a for a in (graph.weight, graph.edge_x, *per_edge) if a is not None and a.size]
-    columns = [column for a in given for column in a.reshape(len(a), -1).T] + [keys]
-    forward, backward = (ids[np.lexsort([c[ids] for c in columns])] for ids in (forward, backward))
-    same = (np.array_equal(c[forward], c[backward], equal_nan=c.dtype.kind == "f") for c in columns)
-    return u <= v if all(same) else None
-
-
-def as_undirected(dataset: Dataset, keep: Array, level: Level) -> Dataset:
-    """Only the edges in the mask `keep`, now undirected; per-edge rows follow."""
-    graph = replace(dataset.graph if keep.all() else dataset.graph.keep_edges(keep), directed=False)
-    if level not in ("edge", "link"):
-        return replace(dataset, graph=graph)
-    kept = np.flatnonzero(keep)
-    public = [split.among(kept) for split in dataset.public]
-    return replace(
-        dataset,
-        graph=graph,
-        labels=rows(dataset.labels, keep),
-        time=rows(dataset.time, keep),
-        columns={name: column[keep] for name, column in dataset.columns.items()},
-        public=[Split(*(kept.searchsorted(split[stage]) for stage in STAGES)) for split in public],
-    )
-
-
-def first_of_each_pair(graph: Graph) -> Array:
-    """A mask with one edge for each pair of nodes, whichever way it runs."""
-    keep = np.zeros(graph.num_edges, bool)
-    keep[np.unique(graph.undirected.pair_keys(graph.edges), return_index=True)[1]] = True
-    return keep

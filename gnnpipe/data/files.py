@@ -16,12 +16,15 @@ def read_file(
     weight: str | None,
     features: list[str] | None,
     ignore: list[str],
+    node_time: str | None,
+    edge_time: str | None,
     request: Request,
 ) -> Dataset:
     path = path.expanduser()
     if not path.exists():
         raise UserError(f"dataset.path: there is no {path}.")
     attributes = {"time": time, "weight": weight, "features": features, "ignore": ignore}
+    attributes |= {"node_time": node_time, "edge_time": edge_time}
     if not path.is_dir() and path.suffix.lower() != ".npz":
         # pandas and DuckDB take a moment to import, and arrays do not need them.
         from gnnpipe.data.tables.graph_file import read_graph_file

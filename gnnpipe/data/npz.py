@@ -8,19 +8,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gnnpipe.data.dataset import (
-    Dataset,
-    Request,
-    as_undirected,
-    make_graph,
-    one_way_each,
-    splits_from_masks,
-    with_labels,
-)
+from gnnpipe.data.arrays import as_undirected, given_splits, with_labels, with_times
+from gnnpipe.data.dataset import Dataset, Request, make_graph
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array
-from gnnpipe.splits.split import STAGES
 
 
 def read_npz(path: Path, label: str | None, directed: bool | None, request: Request) -> Dataset:
@@ -55,20 +47,18 @@ def read_npz(path: Path, label: str | None, directed: bool | None, request: Requ
     kind, count = ("node", num_nodes) if level == "node" else ("edge", graph.num_edges)
     label = (label or f"{kind}_labels").lower()
     columns = {name: a for name, a in arrays.items() if a.shape == (count,)}
-    dataset = Dataset(graph, time=columns.get(f"{kind}_times"), columns=columns)
+    times = {of: arrays.get(f"{of}_times") for of in ("node", "edge")}
+    dataset = with_times(Dataset(graph, columns=columns), level, **times)
     if level != "link" and label in arrays:
         dataset = with_labels(dataset, arrays[label], level)
-    names = [f"{stage}_masks" for stage in STAGES]
-    if level == "node" and arrays.keys() & set(names):
-        if missing := [name for name in names if name not in arrays]:
-            raise UserError(
-                f"{path} has some masks but not {' or '.join(missing)}. Give all three."
-            )
-        dataset = replace(dataset, public=splits_from_masks([arrays[n] for n in names], count))
-    if directed:
-        return dataset
-    keep = one_way_each(graph, *((dataset.labels, dataset.time) if kind == "edge" else ()))
-    return as_undirected(dataset, np.ones(graph.num_edges, bool) if keep is None else keep, level)
+
+    def masks(part: str) -> Array | None:
+        found = arrays.get(f"{part}_masks", arrays.get(f"{part}_mask"))
+        fits = found is not None and (level == "node" or found.shape[-1:] == (count,))
+        return found if fits else None
+
+    dataset = replace(dataset, public=given_splits(masks, count))
+    return dataset if directed else as_undirected(dataset, level)
 
 
 def _array(file: Any, name: str, cache: Cache | None) -> Array:

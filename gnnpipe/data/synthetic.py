@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import Ge, Le
 
-from gnnpipe.data.dataset import Dataset, first_of_each_pair, make_graph, with_labels
+from gnnpipe.data.arrays import with_labels
+from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.data.edge_rows import first_of_each_pair
 from gnnpipe.graph import Level, offsets
 from gnnpipe.hints import Array, Count, Seed
 

@@ -1,18 +1,14 @@
 """The TU format: a folder of `<name>_<part>.txt` files that describes many graphs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gnnpipe.data.dataset import (
-    Dataset,
-    as_undirected,
-    first_of_each_pair,
-    make_graph,
-    one_way_each,
-    with_labels,
-)
+from gnnpipe.data.arrays import merge_rows, with_labels
+from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.data.edge_rows import reverse_rows
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, offsets
 from gnnpipe.hints import Array
@@ -57,7 +53,9 @@ def read_tu(folder: Path, level: Level, attributes: bool = True) -> Dataset:
         labels = read("graph_attributes", np.float64)
     if labels is not None:
         dataset = with_labels(dataset, labels, level)
-    if one_way_each(graph, dataset.labels if level == "edge" else None) is None:
-        return dataset
+    if reverse_rows(graph, dataset.labels if level == "edge" else None) is None:
+        return replace(dataset, graph=replace(graph, guessed_direction=True))
     # Some published sets list each edge twice in each direction.
-    return as_undirected(dataset, first_of_each_pair(graph), level)
+    keys = graph.undirected.pair_keys(graph.edges)
+    _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
+    return merge_rows(dataset, first[pair], level)

@@ -1,10 +1,11 @@
-"""Joining feature matrices, whether dense, sparse or on disk."""
+"""Operations on feature matrices, whether dense, sparse or on disk."""
 
 from itertools import groupby
 
 import numpy as np
 import scipy.sparse as sp
 
+from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, compressed, map_rows
 
 
@@ -21,3 +22,17 @@ def _side_by_side(*parts: Loaded) -> Loaded:
         alike = list(run)
         runs += map(sp.csr_array, alike) if sparse else [compressed(np.hstack(alike, dtype="f"))]
     return sp.hstack(runs, format="csr", dtype=np.float32)
+
+
+def zero_rows(x: Matrix, mask: Array) -> Matrix:
+    """Return `x` with zeros in the rows that `mask` selects."""
+    return map_rows(_zeroed, x, mask[:, None])
+
+
+def _zeroed(x: Loaded, mask: Array) -> Loaded:
+    if isinstance(x, np.ndarray):
+        return np.where(mask, np.float32(0), x)
+    data = np.where(mask[:, 0].repeat(np.diff(x.indptr)), np.float32(0), x.data)
+    kept = sp.csr_array((data, x.indices, x.indptr), shape=x.shape, copy=True)
+    kept.eliminate_zeros()
+    return kept

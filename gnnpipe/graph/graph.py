@@ -32,6 +32,9 @@ class Graph:
         weight: [edges].
         edge_x: [edges, features].
         node_type: [nodes]: the side in a bipartite graph, or `VIRTUAL`.
+        node_time, edge_time: When each node and edge came to be, as float64.
+        guessed_direction: Whether only the look of the data says that edges are directed. An edge
+            and its reverse are then twins, as repeats always are: they are hidden together.
         cache: Holds `neighbors` if they are large.
     """
 
@@ -43,6 +46,9 @@ class Graph:
     edge_x: Array | None = None
     node_type: Array | None = None
     cache: Cache | None = None
+    node_time: Array | None = None
+    edge_time: Array | None = None
+    guessed_direction: bool = False
 
     @property
     def num_nodes(self) -> int:
@@ -85,6 +91,22 @@ class Graph:
         return sort_edges(self.edges, self.directed, self.num_nodes, self.cache)
 
     @cached_property
+    def complete_at(self) -> Array:
+        """When each edge and both of its ends exist. With no time at all, they always have."""
+        time = np.full(self.num_edges, -np.inf) if self.edge_time is None else self.edge_time
+        if self.node_time is None:
+            return time
+        return np.maximum(time, np.maximum(*self.node_time[self.edges.T]))
+
+    @cached_property
+    def _undated(self) -> Graph:
+        return replace(self, node_time=None, edge_time=None)
+
+    @property
+    def without_times(self) -> Graph:
+        return self if self.node_time is None and self.edge_time is None else self._undated
+
+    @cached_property
     def _without_directions(self) -> Graph:
         return replace(self, directed=False)
 
@@ -115,8 +137,9 @@ class Graph:
 
     def keep_edges(self, keep: Array) -> Graph:
         """Only the edges that the mask or the ids in `keep` select."""
-        weight, edge_x = rows(self.weight, keep), rows(self.edge_x, keep)
-        return replace(self, edges=rows(self.edges, keep), weight=weight, edge_x=edge_x)
+        keep = np.flatnonzero(keep) if keep.dtype == bool else keep
+        names = "edges", "weight", "edge_x", "edge_time"
+        return replace(self, **{name: rows(getattr(self, name), keep) for name in names})
 
     def subgraph(self, nodes: Array) -> tuple[Graph, Array]:
         """The graph among the sorted `nodes`, and each old node's new id, or -1."""
@@ -130,6 +153,7 @@ class Graph:
             edges=new_id.take(inner.edges),
             x=pick_rows(self.x, nodes),
             node_type=rows(self.node_type, nodes),
+            node_time=rows(self.node_time, nodes),
         ), new_id
 
     def nodes_of(self, graphs: Array) -> Array:
@@ -152,8 +176,18 @@ class Graph:
         keys += v
         return keys
 
+    def twin_keys(self, pairs: Array) -> Array:
+        """One number per pair, shared by its twins."""
+        return (self.undirected if self.guessed_direction else self).pair_keys(pairs)
+
+    def with_twins(self, pairs: Array) -> Array:
+        """The pairs, and their reverses if those are twins that `pair_keys` tells apart."""
+        if self.directed and self.guessed_direction:
+            return np.concatenate([pairs, pairs[:, ::-1]])
+        return pairs
+
     def joins(self, pairs: Array) -> Array:
-        """A mask of the edges that run between any of `pairs`, repeats included."""
-        mask = np.zeros(self.num_edges, bool)
-        in_parallel(mark_edges, len(pairs), 128, *self.neighbors, pairs.astype(np.int32), mask)
+        """A mask of the edges that are any of `pairs`, or their twins."""
+        mask, pairs = np.zeros(self.num_edges, bool), self.with_twins(pairs).astype(np.int32, "C")
+        in_parallel(mark_edges, len(pairs), 128, *self.neighbors, pairs, mask)
         return mask

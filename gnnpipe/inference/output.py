@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.dataset import Dataset, Rows
 from gnnpipe.data.schema import Labels
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level
@@ -22,18 +23,67 @@ _CLASSES_LISTED = 100
 
 
 def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
+    """Return the ids of nodes, pairs or graphs, under the data's own names and in its own types."""
     graph, names = dataset.graph, dataset.names
     columns: dict[str, Any] = {}
     if level == "graph" or len(graph.sizes) > 1:
         graphs = anchors[:, 0] if level == "graph" else graph.graph_of[anchors[:, 0]]
-        columns[names.title("graph_id")] = graphs if names.graphs is None else names.graphs[graphs]
+        columns[names.title("graph_id")] = _named(graphs, names.graphs, names.types.get("graph_id"))
     parts = {"graph": [], "node": ["id"]}.get(level, ["src", "dst"])
     for part, nodes in zip(parts, anchors.T, strict=False):
-        columns[names.title(part)] = nodes if names.nodes is None else names.nodes[nodes]
+        columns[names.title(part)] = _named(
+            nodes, names.nodes, names.types.get(part, names.types.get("src"))
+        )
     if level == "node" and graph.node_type is not None:
         sides = np.array([names.title("src"), names.title("dst")])
         columns["side"] = sides[graph.node_type[anchors[:, 0]]]
     return pd.DataFrame(columns)
+
+
+def _named(numbers: Array, names: Array | None, dtype: Any) -> Any:
+    """Return the names of these numbers, in the type of the column that they came from if they fit."""
+    if names is None:
+        return numbers
+    used, position = np.unique(numbers, return_inverse=True)
+    found = pd.Series(names[used])
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+    if dtype is not None and dtype != np.dtype(object):
+        with suppress(ValueError, TypeError, OverflowError):
+            typed = found.astype(dtype)
+            # A node of another column may be called 007.
+            if dtype.kind not in "iu" or typed.astype(str).equals(found.astype(str)):
+                found = typed
+    return found.array[position]
+
+
+def in_row_order(table: pd.DataFrame, rows: Rows | None) -> pd.DataFrame:
+    """Turn a row for each example into one for each of the user's rows, with their id columns.
+
+    A row that is no example has no prediction. Examples that have no row come last.
+    """
+    if rows is None:
+        return table
+    values = table.drop(columns=table.columns.intersection(list(rows.ids)))
+    if (rows.example < 0).any():
+        values = _nullable(values).reindex(rows.example)
+        values = values.fillna({"part": "none", "saw_own_label": False})
+    else:
+        values = values.iloc[rows.example]
+    listed = pd.concat([pd.DataFrame(rows.ids), values.reset_index(drop=True)], axis=1)
+    return stacked([listed, table[~np.isin(np.arange(len(table)), rows.example)]])
+
+
+def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Return the tables one below another. Whole numbers stay so where later ones lack a column."""
+    first, later = tables[0], [table for table in tables[1:] if len(table)]
+    lacking = [name for name in first if any(name not in table for table in later)]
+    first = first.assign(**_nullable(first[lacking]))
+    return pd.concat([first, *later], ignore_index=True)
+
+
+def _nullable(table: pd.DataFrame) -> pd.DataFrame:
+    exact = [name for name in table if table[name].dtype.kind in "iub"]
+    return table.assign(**table[exact].convert_dtypes())
 
 
 def predictions(out: Array, labels: Labels, targets: tuple[str, ...]) -> dict[str, Any]:

@@ -15,9 +15,10 @@ from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.nn.heads.base import Head
 from gnnpipe.nn.heads.pair import Dot
-from gnnpipe.ops import Adjacency, linear
+from gnnpipe.ops import CSR, linear
 from gnnpipe.sampling.batch import Batch
-from gnnpipe.sampling.common_neighbors import common_neighbors
+from gnnpipe.sampling.common_neighbors import shared_in_view
+from gnnpipe.tasks.view import View
 
 # Up to this many pairs, the head scores them all.
 EXACT_PAIRS = 50_000_000
@@ -25,8 +26,9 @@ _SHORTLIST, _CELLS, _PAIRS = 200, 1 << 22, 1 << 17
 
 
 @torch.no_grad()
-def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, Array, Array]:
+def top_links(head: Head, h: Tensor, view: View, count: int) -> tuple[Array, Array, Array]:
     """Pairs, their ranks from 1 and their scores. Known edges, loops and one-sided pairs are out."""
+    graph = view.graph
     exact = int(np.square(graph.sizes).sum()) <= EXACT_PAIRS
     if not exact and not isinstance(head, Dot):
         say(
@@ -45,7 +47,7 @@ def top_links(head: Head, h: Tensor, graph: Graph, count: int) -> tuple[Array, A
                 row, place = np.nonzero(listed >= 0)
                 pairs = np.stack([sources[row], among.start + listed[row, place]], axis=1)
                 scores = torch.full(listed.shape, -torch.inf)
-                scores[row, place] = _score(head, h, graph, pairs)
+                scores[row, place] = _score(head, h, view, pairs)
                 best, places = _top(scores, count)
                 targets = np.take_along_axis(listed, places, axis=1)
             row, rank = np.nonzero(best > -np.inf)
@@ -111,12 +113,15 @@ def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
     return best.cpu().numpy(), columns.gather(1, places).cpu().numpy()
 
 
-def _score(head: Head, h: Tensor, graph: Graph, pairs: Array) -> Tensor:
+def _score(head: Head, h: Tensor, view: View, pairs: Array) -> Tensor:
     scores = [torch.empty(0)]
     for start in range(0, len(pairs), _PAIRS):
         part, members = pairs[start : start + _PAIRS].astype(np.int32), None
         if head.reads_common_neighbors:
-            members = Adjacency.from_arrays(*common_neighbors(graph, part), graph.num_nodes)
-        batch = Batch(h, [], h[:0], torch.from_numpy(part), members).to(h.device)
+            shared = shared_in_view(view, part, np.full(len(part), np.inf))
+            members = CSR.from_arrays(*shared, view.graph.num_nodes)
+        batch = Batch(
+            x=h, blocks=[], target=h[:0], anchors=torch.from_numpy(part), members=members
+        ).to(h.device)
         scores.append(head(h, batch)[:, 0].cpu())
     return torch.cat(scores)

@@ -84,8 +84,8 @@ class Encoder(nn.Module):
     Attributes:
         width: The width of the embeddings.
         needs: What the encoder asks of its batches.
-        reads_only_neighbors: Whether each layer's output for a node depends only on the edges into
-            it and their sources. For a PyG conv it is found by a numerical probe.
+        mixes_graphs: Whether a node's output depends on nodes that no path joins it to. For a PyG
+            conv it is found by a numerical probe.
     """
 
     def __init__(self, conv: Callable[..., nn.Module], stack: Stack, schema: Schema) -> None:
@@ -120,7 +120,7 @@ class Encoder(nn.Module):
             batch_statistics=stack.norm == "batch",
         )
         convs: list[Any] = [sample, *(level.conv for level in self.levels)]
-        self.reads_only_neighbors: bool = all(layer.reads_only_neighbors for layer in convs)
+        self.mixes_graphs: bool = any(layer.mixes_graphs for layer in convs)
         if stack.jk in ("max", "sum") and len(set(widths)) > 1:
             raise UserError(
                 f"encoder.jk={stack.jk} needs layers of one width. Use jk=cat, or unset encoder.out."

@@ -20,13 +20,12 @@ class Layer:
 
     Attributes:
         reads_edges: False if it ignores the block.
-        reads_only_neighbors: False if a target's output depends on more than the edges into it
-            and their sources.
+        mixes_graphs: True if a target's output depends on nodes that no path joins it to.
         takes_raw: False if the input has to be mapped to the hidden width first.
     """
 
     reads_edges = True
-    reads_only_neighbors = True
+    mixes_graphs = False
     takes_raw = True
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:

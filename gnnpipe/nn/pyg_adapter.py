@@ -11,7 +11,7 @@ from torch_geometric import nn as pyg
 
 from gnnpipe.errors import UserError
 from gnnpipe.nn.layers import Layer, Linear
-from gnnpipe.nn.reach import reads_only_neighbors
+from gnnpipe.nn.reach import mixes_graphs
 from gnnpipe.ops import Adjacency
 from gnnpipe.ops.checks import shape_error
 from gnnpipe.ops.mode import in_bfloat16
@@ -76,7 +76,7 @@ class PygAdapter(Layer, nn.Module):
         if self.weighted:
             edge_shapes["edge_weight"] = ()
         conv_width = width_in if maps_width else width
-        self.reads_only_neighbors = reads_only_neighbors(conv, conv_width, edge_shapes)
+        self.mixes_graphs = mixes_graphs(conv, conv_width, edge_shapes)
 
     def forward(self, x: Tensor, block: Adjacency) -> Tensor:
         if x.ndim != 2 or x.shape[0] != block.pattern.num_cols:

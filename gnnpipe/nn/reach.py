@@ -1,4 +1,4 @@
-"""A numerical test of whether a PyG conv reads anything beyond a node's direct neighbours."""
+"""A numerical test of whether a PyG conv lets unconnected nodes affect each other."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -6,27 +6,19 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-# Nodes below _TARGETS are the targets, those below _NEAR their sources, and the rest lie beyond.
-_TARGETS, _NEAR, _NODES = 4, 9, 16
-_INTO_TARGETS = [(4, 0), (5, 0), (1, 0), (5, 1), (6, 1), (7, 2), (8, 2), (4, 2), (0, 3), (8, 3)]
-# Edges into sources, out of sources and out of targets, and among far nodes. 14 and 15 have none.
-_ELSEWHERE = [
-    *[(9, 4), (10, 4), (10, 5), (11, 6), (9, 7), (12, 8), (4, 5), (6, 6)],
-    *[(4, 9), (5, 11), (5, 12), (6, 13), (7, 10), (8, 9)],
-    *[(0, 4), (1, 12), (2, 7), (3, 13), (9, 10), (13, 12)],
-]
+# Two graphs with no edge between them. The first has the nodes below _FIRST_NODES.
+_FIRST_NODES, _NODES = 6, 12
+_FIRST = [(1, 0), (2, 0), (0, 1), (3, 1), (4, 2), (5, 3), (0, 4), (2, 5)]
+_SECOND = [(6, 7), (7, 8), (8, 6), (9, 6), (10, 6), (6, 10)]
 # Relative to the largest output. It allows for rounding, which depends on the number of rows.
 _TOLERANCE = 1e-5
 
 
-def reads_only_neighbors(
-    conv: nn.Module, width: int, edge_shapes: Mapping[str, tuple[int, ...]]
-) -> bool:
-    """Return whether a node's output ignores all but the edges into it and their sources.
+def mixes_graphs(conv: nn.Module, width: int, edge_shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    """Return whether a graph's outputs depend on another graph in its batch, as in global attention.
 
-    It compares a few nodes' outputs, in evaluation mode, before and after adding other nodes and
-    edges. A conv that fails on these graphs gives False. Neither `conv` nor torch's random state
-    changes.
+    It compares them in evaluation mode, with and without the other graph. A conv that fails on
+    these graphs gives True. Neither `conv` nor torch's random state changes.
 
     Args:
         width: The conv's input width.
@@ -34,7 +26,7 @@ def reads_only_neighbors(
     """
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        x, edge_index = torch.randn(_NODES, width), torch.tensor(_INTO_TARGETS + _ELSEWHERE).T
+        x, edge_index = torch.randn(_NODES, width), torch.tensor(_FIRST + _SECOND).T
         values = {
             name: 0.5 + torch.rand(edge_index.shape[1], *shape)
             for name, shape in edge_shapes.items()
@@ -42,15 +34,15 @@ def reads_only_neighbors(
 
         def outputs(probed: nn.Module, nodes: int, edges: int) -> Tensor:
             given = {name: value[:edges].clone() for name, value in values.items()}
-            return probed(x[:nodes].clone(), edge_index[:, :edges].clone(), **given)[:_TARGETS]
+            return probed(x[:nodes].clone(), edge_index[:, :edges].clone(), **given)[:_FIRST_NODES]
 
         try:
             probed = _perturbed_copy(conv)
-            near = outputs(probed, _NEAR, len(_INTO_TARGETS))
+            alone = outputs(probed, _FIRST_NODES, len(_FIRST))
             whole = outputs(probed, _NODES, edge_index.shape[1])
-            return bool((near - whole).abs().max() <= _TOLERANCE * near.abs().max())
-        except Exception:  # The conv is anyone's code, and False is the safe answer.
-            return False
+            return not bool((alone - whole).abs().max() <= _TOLERANCE * alone.abs().max())
+        except Exception:  # The conv is anyone's code, and True is the safe answer.
+            return True
 
 
 def _perturbed_copy(conv: nn.Module) -> nn.Module:

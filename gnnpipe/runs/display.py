@@ -1,5 +1,6 @@
 """What a run prints."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,13 +13,19 @@ from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs.result import Result, score_table, verdict
+from gnnpipe.runs.result import Result, score_table, verdict, without_held_out_labels
 from gnnpipe.splits.split import STAGES
+from gnnpipe.tasks.task import Task
 from gnnpipe.tasks.view import View
 from gnnpipe.training.loop import Epoch
 
 _SECONDS_PER_LINE = 10
 _LINES = 4
+_PARTED_TWINS = {
+    "edge": "the twin's label is hidden when the held-out one is scored",
+    "link": "such links count in the later part only",
+    "graph": "an identical graph is in an earlier part",
+}
 
 
 def show_data(name: str, dataset: Dataset, level: Level) -> None:
@@ -32,7 +39,7 @@ def show_data(name: str, dataset: Dataset, level: Level) -> None:
     say(f"Data: {text}" if name == "custom" else f"Data: {name}: {text}")
 
 
-def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:
+def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> None:
     fold, labels, graph = prepared.fold, prepared.schema.labels, dataset.graph
     say(
         f"Split: by {fold.by}"
@@ -44,6 +51,8 @@ def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:
     if fold.nodes is not None and graph.num_graphs == 1 and graph.num_edges:
         kept = sum(graph.subgraph(fold.nodes[stage])[0].num_edges for stage in STAGES)
         say(f"  {kept / graph.num_edges:.0%} of the edges lie within a part and are kept")
+    for note in _notes(dataset, task, prepared):
+        say(f"  {note}")
     detail = f", {len(labels.classes):,} classes" if labels.classes else ""
     say(f"Objective: {labels.kind}{detail}")
     say(f"Augment: [{','.join(prepared.augment)}]")
@@ -52,17 +61,53 @@ def show_split(dataset: Dataset, prepared: Prepared, folds: int) -> None:
             say(f"  {advice.step}: {advice.reason}")
 
 
+def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
+    """Yield what the rule of visibility means for this data."""
+    fold, graph, test = prepared.fold, dataset.graph, prepared.views["test"][0]
+    if twins := task.count_parted_twins(dataset, fold):
+        yield f"The split parts {twins:,} {task.level}(s) from a twin: {_PARTED_TWINS[task.level]}"
+    for stage in STAGES[:2]:
+        used = sum(int((view.examples.ids >= 0).sum()) for view in prepared.views[stage])
+        if (lost := len(fold.examples[stage]) - used) and task.level != "link":
+            reason = (
+                "their labels come too late" if fold.by == "time" else "their reverse is held out"
+            )
+            yield f"{lost:,} {stage} {task.level}(s) are not used, because {reason}"
+    if test.history is None:
+        if dataset.time is not None and fold.by != "time":
+            yield "This split ignores the data's times. To predict the future, set split.by=time."
+        if task.scores_pairs and graph.directed and graph.guessed_direction:
+            yield (
+                "An edge and its reverse are held out together, since the direction is a guess. "
+                "If each says something of its own, set dataset.directed=true."
+            )
+        return
+    latest = test.history.latest
+    read = "all" if latest is None else f"the latest {'/'.join(map(str, latest))}"
+    yield f"Each example sees only what came before it, and reads {read} edges of a node at each hop"
+    if test.history.frozen_at < math.inf:
+        yield "History is frozen at the start of the test part"
+    if task.level == "node" and not test.index.has_arrivals:
+        yield (
+            "No node arrives with an edge that it may hear, so the graph is of no use. If edges "
+            "point from new nodes to old ones, set dataset.directed=false."
+        )
+    if prepared.assumes_labels_at_once:
+        yield (
+            "Earlier held-out labels are inputs, which assumes that labels arrive at once. If they "
+            "take time, set dataset.label_delay."
+        )
+
+
 def _describe(views: list[View]) -> str:
     view, graph = views[-1], views[-1].graph
     real = sum(int((v.examples.ids >= 0).sum()) for v in views)
-    seen = f"{graph.num_nodes:,} nodes and {'up to ' * (len(views) > 1)}{graph.num_edges:,} edges"
+    seen = f"{'up to ' * (view.history is not None)}{graph.num_nodes:,} nodes and {graph.num_edges:,} edges"
     if len(graph.sizes) > 1:
         seen = f"{graph.num_graphs:,} graphs with {seen}"
     scored = f"{real:,} {view.level}s"
     if negatives := sum(len(v.examples) for v in views) - real:
         scored += f" against {negatives:,} negatives"
-    if len(views) > 1:
-        scored += f" in {len(views)} time windows"
     if view.hide_share:
         scored += f", {view.hide_share:.0%} of them hidden and supervised in each step"
     return f"sees {seen}; is scored on {scored}"
@@ -110,5 +155,7 @@ def show_result(result: Result) -> None:
     console.print(table)
     total, epoch = result["seconds"]["total"], 1000 * result["seconds"]["epoch"]
     say(f"* chose the checkpoint. {total:.1f} s in all, {epoch:,.1f} ms an epoch.")
+    if sentence := without_held_out_labels(result):
+        say(sentence)
     if warning := verdict(result):
         say(warning)

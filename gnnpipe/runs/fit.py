@@ -12,7 +12,8 @@ from gnnpipe.pipeline import Options, Pipeline, Prepared
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.run_folder import RunFolder, readable
-from gnnpipe.runs.result import Result
+from gnnpipe.runs.result import TRAINING_LABELS_ONLY, Result
+from gnnpipe.tasks.visibility import without_held_out_labels
 from gnnpipe.training import checkpoint
 from gnnpipe.training.learner import Learner
 from gnnpipe.training.loop import Epoch, Progress
@@ -53,6 +54,12 @@ def fit(
         scores: Result = {
             s: learner.evaluate(loaders[s], learner.objective.metrics) for s in loaders
         }
+        if prepared.assumes_labels_at_once:
+            views = [
+                without_held_out_labels(view, prepared.fold) for view in prepared.views["test"]
+            ]
+            loader = pipeline.loaders({"test": views}, prepared.chain, learner.model.needs)["test"]
+            scores[TRAINING_LABELS_ONLY] = learner.evaluate(loader, learner.objective.metrics)
     for found in scores.values():
         del found["loss"]
     return {

@@ -24,7 +24,7 @@ def inspect(config: Config) -> None:
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
     views, objective, _ = pipeline.hide(dataset, fold)
-    training, stack = views["train"][-1], pipeline.stack
+    training, stack = views["train"], pipeline.stack
     megabytes = full_batch_bytes(training.graph, stack.hidden, stack.layers) / 1e6
     facts = _structure(dataset.graph) | _labels(training, objective.labels)
     facts["Memory"] = (

@@ -16,6 +16,8 @@ from gnnpipe.training.objectives import merit
 
 Result = dict[str, Any]
 
+TRAINING_LABELS_ONLY = "test_without_held_out_labels"
+
 
 def whole_run(fits: list[Result], data: dict[str, int], seconds: float) -> Result:
     times = {"total": seconds, "epoch": statistics.median(fit["epoch_seconds"] for fit in fits)}
@@ -28,6 +30,8 @@ def summarize(fits: list[Result]) -> Result:
         "test": _over(fits, "test", statistics.fmean),
         "test_std": _over(fits, "test", deviation),
     }
+    if all(TRAINING_LABELS_ONLY in fit for fit in fits):
+        summary[TRAINING_LABELS_ONLY] = _over(fits, TRAINING_LABELS_ONLY, statistics.fmean)
     if baselines := [fit["baseline"] for fit in fits if "baseline" in fit]:
         # Each fold chooses its own.
         names = " or ".join(name for name, _ in Counter(b["name"] for b in baselines).most_common())
@@ -62,6 +66,15 @@ def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
         for name, test in result["test"].items()
     ]
     return ["", "val", "test", *(f"baseline: {b['name']}" for b in baselines)], rows
+
+
+def without_held_out_labels(result: Result) -> str | None:
+    """Return a sentence on the test score with no held-out label among the inputs, if it differs."""
+    if TRAINING_LABELS_ONLY not in result:
+        return None
+    metric = result["metric"]
+    score = result[TRAINING_LABELS_ONLY][metric]
+    return f"Without earlier held-out labels as inputs, test {metric} is {score:.4f}."
 
 
 def verdict(result: Result) -> str | None:

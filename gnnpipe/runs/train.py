@@ -70,6 +70,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
             return Run(old.folder.path, *old.load(pipeline))
         ranks.lead(files.check_free, options.run_dir, resumable)
         dataset = ranks.in_turn(lambda: pipeline.load(source))
+        dataset = old.as_read_then(dataset, pipeline) if old else dataset
         display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
         folds = pipeline.split(dataset)
         plan = plan_fits(folds, options.runs, options.fold)
@@ -83,7 +84,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         if ranks.size > 1:
             _check_ranks(pipeline, dataset, prepared)
         first = pipeline.learner(prepared, options.seed)
-        display.show_split(dataset, prepared, len({fold for _, fold in plan}))
+        display.show_split(dataset, pipeline.task, prepared, len({fold for _, fold in plan}))
         # Folds must agree on the metric, whatever their own class balance suggests.
         pipeline.options = replace(options, metric=first.metric)
 
@@ -120,7 +121,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
 
 
 def _begun_chain(pipeline: Pipeline, index: int) -> Config | None:
-    """Unless the settings have changed, which is refused later, with the difference."""
+    """Return the chain that this fit started with, or None if its settings changed."""
     folder = RunFolder(pipeline.options.run_dir or Path())
     chain = folder.read_chain(index)
     if chain is None or learning_settings(folder.read_config()) != learning_settings(

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
-from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops import CSR, Adjacency, Features
 
-Part = TypeVar("Part", Tensor, Adjacency)
+Part = TypeVar("Part", Tensor, CSR, Adjacency)
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ class Batch:
     blocks: list[Adjacency | ChunkedBlock]
     target: Tensor
     anchors: Tensor | None = None
-    members: Adjacency | None = None
+    members: CSR | None = None
     sizes: list[int] | None = None
     example_x: Tensor | None = None
-    groups: Adjacency | None = None
+    groups: CSR | None = None
     all_targets: Tensor | None = None
     repeats: bool = False
 
@@ -97,13 +97,13 @@ class Batch:
     def _with(self, change: Callable[[Any], Any]) -> Batch:
         # A block that serves several layers changes once.
         blocks = {b: change(b) for b in dict.fromkeys(self.blocks) if isinstance(b, Adjacency)}
-        parts = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor | Adjacency)}
+        parts = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor | CSR)}
         return replace(self, blocks=[blocks.get(b, b) for b in self.blocks], **parts)  # type: ignore[arg-type]
 
 
 def send(part: Part, device: torch.device) -> Part:
     """To the device. From pinned memory, the host need not wait for the copy."""
-    if isinstance(part, Adjacency):
+    if isinstance(part, CSR):
         return part if part.pattern.ptr.device == device else part.map(partial(send, device=device))
     if device.type == "cuda" and part.is_cpu:
         return part.pin_memory().to(device, non_blocking=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +10,14 @@ import torch
 from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.graph.algorithms.colours import first_of_colour
 from gnnpipe.hints import Array
-from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops import CSR, Adjacency, Features
 from gnnpipe.ops.derive import group_by
 from gnnpipe.sampling.batch import Batch, ChunkedBlock, LazyFeatures, ModelNeeds, send
-from gnnpipe.sampling.common_neighbors import common_neighbors
+from gnnpipe.sampling.common_neighbors import common_neighbors, shared_in_view
 from gnnpipe.sampling.features import FeatureStore
-from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, NeighborSampler
+from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, NeighborSampler, limit_at
+from gnnpipe.sampling.temporal_sampler import States, TemporalSampler
+from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan
 
 _NEARLY_ALL = 0.75
@@ -24,7 +27,7 @@ Blocks = list[Adjacency | ChunkedBlock]
 
 
 class BatchBuilder:
-    """Cuts batches from one augmented graph on the host. What they share goes to the device once.
+    """Builds batches from one augmented graph on the host. What they share goes to the device once.
 
     Nodes that cannot reach an example are left out wherever that changes nothing.
     With `tiled`, evaluation runs layer by layer over a bounded number of edges at a time.
@@ -41,6 +44,8 @@ class BatchBuilder:
 
     def __call__(self, step: BatchPlan) -> Batch:
         view, examples = step.view, step.examples
+        if view.history is not None:
+            return self._over_time(step)
         hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
         edge_filter = EdgeFilter(hidden, step.drop, step.seed)
         anchors = members = sizes = groups = None
@@ -52,10 +57,10 @@ class BatchBuilder:
             count = len(nodes)
             real = np.arange(count, dtype=np.int32)
             real = real if self.graph.node_type is None else real[self.graph.is_real[nodes]]
-            members = Adjacency.from_arrays(offsets(view.graph.sizes[graphs]), real, count)
+            members = CSR.from_arrays(offsets(view.graph.sizes[graphs]), real, count)
             if self.needs.colour_rounds:
                 first = (np.arange(count) - self._after_first[nodes]).astype(np.int32)
-                groups = Adjacency.from_arrays(*group_by(first, count), count)
+                groups = CSR.from_arrays(*group_by(first, count), count)
         else:
             read = [self._ids(step, examples.anchors)]
             if self.needs.common_neighbors:
@@ -70,16 +75,52 @@ class BatchBuilder:
             if view.level != "node" or not np.array_equal(read[0][:, 0], np.arange(count)):
                 anchors = torch.from_numpy(read[0].astype(np.int32))
             if self.needs.common_neighbors:
-                members = Adjacency.from_arrays(ptr, read[1], count)
+                members = CSR.from_arrays(ptr, read[1], count)
         x: Features | LazyFeatures
         if nodes is not None and isinstance(blocks[0], ChunkedBlock):
-            x = LazyFeatures(lambda positions: self.features(step, nodes[positions]))
+            x = LazyFeatures(lambda positions: self.features(step, NodesAt(nodes[positions])))
         else:
-            x = self.features(step, nodes)
-        example_x = None if examples.x is None else torch.from_numpy(examples.x)
-        target = torch.from_numpy(examples.labels)
+            x = self.features(step, None if nodes is None else NodesAt(nodes))
+        return self._batch(
+            step, x, blocks, anchors=anchors, members=members, sizes=sizes, groups=groups
+        )
+
+    def _over_time(self, step: BatchPlan) -> Batch:
+        view, examples, needs = step.view, step.examples, self.needs
+        assert view.history is not None
+        cutoffs, count = view.cutoffs(examples), len(examples)
+        # A conv of unknown reach could pass one example's own edges on to another.
+        by_group, group = (
+            np.unique(cutoffs, return_inverse=True) if needs.local else (cutoffs, np.arange(count))
+        )
+        ends = self._ids(step, examples.anchors) + self.graph.num_nodes * view.history.node_examples
+        read = States(ends.ravel(), group.repeat(ends.shape[1]))
+        if needs.common_neighbors:
+            ptr, shared = shared_in_view(view, examples.anchors, cutoffs)
+            read = read.then(States(self._ids(step, shared), group.repeat(np.diff(ptr))))
+        sampler = TemporalSampler(view, by_group, shares_inputs=needs.local)
+        position, targets = sampler.distinct(read)
+        edge_filter = EdgeFilter(drop=step.drop, seed=step.seed)
+        fanouts = step.fanouts if needs.edges else (0,)
+        blocks, sources = sampler.blocks(targets, needs.layers, edge_filter, fanouts)
+        members = None
+        if needs.common_neighbors:
+            members = CSR.from_arrays(ptr, position[ends.size :], len(targets.rows))
+        anchors = torch.from_numpy(position[: ends.size].reshape(ends.shape))
+        x = self.features(step, sources)
+        return self._batch(step, x, list(blocks), anchors=anchors, members=members)
+
+    def _batch(
+        self, step: BatchPlan, x: Features | LazyFeatures, blocks: Blocks, **head_inputs: Any
+    ) -> Batch:
+        examples = step.examples
         return Batch(
-            x, blocks, target, anchors, members, sizes, example_x, groups, None, step.repeats
+            x=x,
+            blocks=blocks,
+            target=torch.from_numpy(examples.labels),
+            example_x=None if examples.x is None else torch.from_numpy(examples.x),
+            repeats=step.repeats,
+            **head_inputs,
         ).to(self.device)
 
     def _ids(self, step: BatchPlan, nodes: Array) -> Array:
@@ -136,7 +177,7 @@ class BatchBuilder:
             )
             if goes_on and (ptr[nodes + 1] - ptr[nodes] + 1).sum() > everyone:
                 return None
-            fanout = (fanouts[min(hop, len(fanouts) - 1)] if fanouts else ALL) * self.needs.edges
+            fanout = limit_at(fanouts, hop) * self.needs.edges
             block, nodes = self.sampler.around(
                 nodes, edge_filter, fanout, edge_filter.seed + hop + 1
             )

@@ -8,9 +8,18 @@ from gnnpipe.hints import Array
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.team import in_parallel
+from gnnpipe.sampling.neighbor_sampler import limit_at
+from gnnpipe.tasks.view import View
 
 # Marking a node's neighbours beats searching them until it has this many times more than its mate.
 _LOPSIDED = 16
+
+
+def shared_in_view(view: View, pairs: Array, cutoffs: Array) -> tuple[Array, Array]:
+    """Return the common neighbours that a model reads for these pairs: offsets and node ids."""
+    if view.history is None:
+        return common_neighbors(view.graph, pairs)
+    return common_neighbors_before(view.graph, pairs, cutoffs, limit_at(view.history.latest, 0))
 
 
 def common_neighbors(
@@ -31,6 +40,34 @@ def common_neighbors(
         _intersect, work, 16, order, small, large, ptr, source, edge, hidden, room, found, counts
     )
     return _packed(found, room, counts)
+
+
+def common_neighbors_before(
+    graph: Graph, pairs: Array, cutoffs: Array, most: int
+) -> tuple[Array, Array]:
+    """The same on the edges before each pair's cut-off, keeping the `most` that became so last."""
+    ptr, shared = common_neighbors(graph, pairs)
+    pair = np.arange(len(pairs)).repeat(np.diff(ptr))
+    neighbors, time = graph.undirected.neighbors, graph.complete_at
+    since = np.maximum(*(_first_times(*neighbors, time, shared, end) for end in pairs[pair].T))
+    visible = np.flatnonzero(since < cutoffs[pair])
+    visible = visible[np.lexsort([-since[visible], pair[visible]])]
+    counts = np.bincount(pair[visible], minlength=len(pairs))
+    rank = np.arange(len(visible)) - offsets(counts)[pair[visible]]
+    return offsets(counts.clip(max=most)), shared[visible[rank < most]]
+
+
+@kernel
+def _first_times(
+    ptr: Array, source: Array, edge: Array, time: Array, senders: Array, receivers: Array
+) -> Array:
+    first = np.full(len(senders), np.inf)
+    for k in range(len(senders)):
+        entry = first_entry(ptr, source, senders[k], receivers[k])
+        while 0 <= entry < ptr[receivers[k] + 1] and source[entry] == senders[k]:
+            first[k] = min(first[k], time[edge[entry]])
+            entry += 1
+    return first
 
 
 @kernel

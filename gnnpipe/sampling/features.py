@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, loaded
-from gnnpipe.ops import Adjacency, Features
+from gnnpipe.ops import CSR, Features
 from gnnpipe.sampling.batch import send
+from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan
 
 
@@ -23,19 +23,21 @@ class FeatureStore:
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
         self.fit_device = 4 * x.size <= free / 2
 
-    def __call__(self, step: BatchPlan, nodes: Array | None) -> Features:
-        """The rows of `nodes`, or all, with the step's own columns."""
-        if nodes is None and not step.columns:
+    def __call__(self, step: BatchPlan, at: NodesAt | None) -> Features:
+        """Return the rows of some nodes, or of all, with the step's own columns."""
+        if at is None and not step.columns:
             return self._all
-        if not (isinstance(self.x, np.ndarray) and self.fit_device):
-            return send(_tensor(step.features(nodes)), self.device)  # type: ignore[type-var]
+        if step.view.history is not None or not (
+            isinstance(self.x, np.ndarray) and self.fit_device
+        ):
+            return send(_tensor(step.features(at)), self.device)  # type: ignore[type-var]
         x = cast(Tensor, self._all)
-        if nodes is not None:
-            x = x.index_select(0, send(torch.from_numpy(nodes), self.device))
+        if at is not None:
+            x = x.index_select(0, send(torch.from_numpy(at.nodes), self.device))
         if not step.columns:
             return x
-        ids = np.arange(len(x)) if nodes is None else nodes
-        added = np.hstack([columns(ids) for columns in step.columns], dtype=np.float32)
+        at = at or NodesAt(np.arange(len(x)))
+        added = np.hstack([columns(at) for columns in step.columns], dtype=np.float32)
         return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
 
     @cached_property
@@ -47,4 +49,4 @@ class FeatureStore:
 def _tensor(x: Loaded) -> Features:
     if isinstance(x, np.ndarray):
         return torch.from_numpy(x)
-    return Adjacency.from_arrays(x.indptr, x.indices, x.shape[1], x.data)
+    return CSR.from_arrays(x.indptr, x.indices, x.shape[1], x.data)

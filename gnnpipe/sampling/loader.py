@@ -21,6 +21,13 @@ from gnnpipe.tasks.view import BatchPlan, View
 
 # Evaluation keeps no activations, so it takes more graphs at a time.
 _EVALUATION_FACTOR = 8
+# Under a split by time, every example has a neighbourhood of its own. Without a batch size, a step
+# has this many examples, and an epoch a share of them all, but some steps at least.
+_TIMED_BATCH, _TIMED_SHARE, _TIMED_STEPS = 512, 1 / 8, 8
+# A timed batch is this many runs of consecutive examples, which share most of their inputs.
+_RUNS = 8
+# Timed evaluation batches are kept while examples x features stay below this.
+_KEPT_CELLS = 2_000_000
 
 
 @dataclass
@@ -41,9 +48,10 @@ class Loader:
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch | None]:
         """None stands for a step in which this rank has no example."""
-        if not self.training and self.batcher.fit_device:
+        if not self.training and self.batcher.fit_device and self._is_small:
             return iter(self._fixed)
         varies = self.batch_size or self.chain.each_step or any(v.negatives for v in self.views)
+        varies = varies or self._is_timed
         if self.training and not varies:
             order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
             return (self._fixed[index] for index in order[: self.most_steps])
@@ -58,18 +66,47 @@ class Loader:
                 for index in self._evaluation_groups(view):
                     yield self.chain.amend(BatchPlan(view, view.examples[index], training=False))
             return
+        for view, index in self._timed_epoch(rng) if self._is_timed else self._epoch(rng):
+            examples = view.examples[index]
+            hidden = examples.anchors if view.hide_share else None
+            if view.negatives:
+                examples = examples.with_negatives(
+                    view.negatives.draw(examples, rng), self._is_timed
+                )
+            yield self.chain.amend(BatchPlan(view, examples, True, hidden, seed=draw_seed(rng)))
+
+    def _epoch(self, rng: np.random.Generator) -> Iterator[tuple[View, Array]]:
         for position in rng.permutation(len(self.views)):
             for view in self.chain.divide(self.views[position], rng):
                 for index in self._training_groups(view, rng):
-                    examples = view.examples[index]
-                    hidden = examples.anchors if view.hide_share else None
-                    if view.negatives:
-                        examples = examples.with_negatives(
-                            view.negatives.draw(examples.anchors, rng)
-                        )
-                    yield self.chain.amend(
-                        BatchPlan(view, examples, True, hidden, seed=draw_seed(rng))
-                    )
+                    yield view, index
+
+    def _timed_epoch(self, rng: np.random.Generator) -> Iterator[tuple[View, Array]]:
+        size, steps = self.batch_size or _TIMED_BATCH, []
+        for view in (piece for whole in self.views for piece in self.chain.divide(whole, rng)):
+            order = view.by_time
+            run = np.arange(len(order)) // max(1, size // _RUNS)
+            order = order[rng.permutation(len(order))[run].argsort(kind="stable")]
+            count = -(-len(order) // size)
+            steps += [(view, index) for index in np.array_split(order, count)] if count else []
+        count = len(steps)
+        if self.batch_size is None:
+            count = max(_TIMED_STEPS, math.ceil(_TIMED_SHARE * count))
+        return (steps[index] for index in rng.permutation(len(steps))[:count])
+
+    @property
+    def _is_timed(self) -> bool:
+        return self.views[0].history is not None
+
+    @property
+    def _is_small(self) -> bool:
+        """Whether the evaluation batches are worth keeping."""
+        graph, history = self.views[0].inputs, self.views[0].history
+        if history is None:
+            return True
+        width = max(16, graph.x.size // graph.num_nodes)
+        anchors = sum(view.examples.anchors.size for view in self.views)
+        return history.latest is not None and anchors * width <= _KEPT_CELLS
 
     @cached_property
     def _fixed(self) -> list[Batch | None]:
@@ -91,6 +128,11 @@ class Loader:
         return replace(self.batcher(replace(step, examples=own)), all_targets=everyone)
 
     def _evaluation_groups(self, view: View) -> Iterator[Array]:
+        if view.history is not None:
+            size = _TIMED_BATCH * (_EVALUATION_FACTOR // 2 if view.history.latest else 1)
+            return (
+                view.by_time[start : start + size] for start in range(0, len(view.examples), size)
+            )
         if self.batch_size and view.graph.num_graphs > 1:
             return _by_graph(view, self.batch_size * _EVALUATION_FACTOR, None)
         return iter([np.arange(len(view.examples))])

@@ -1,4 +1,4 @@
-"""Cutting a layer's block out of a graph: around some targets, whole or sampled."""
+"""A layer's block for some target nodes: with all of their neighbours, or a sample."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,11 @@ ALL = np.iinfo(np.int32).max
 _NONE_HIDDEN = np.zeros(0, bool)
 
 
+def limit_at(limits: tuple[int, ...] | None, hop: int) -> int:
+    """Return the limit on neighbours at a hop. The last one serves all further hops."""
+    return limits[min(hop, len(limits) - 1)] if limits else ALL
+
+
 @dataclass(frozen=True)
 class EdgeFilter:
     """Which edges one step leaves out: those in the mask `hidden`, and others by chance."""
@@ -26,13 +31,20 @@ class EdgeFilter:
     drop: float = 0.0
     seed: int = 0
 
+    @property
+    def arguments(self) -> tuple[Array, float, int]:
+        """The form in which `choose_entries` takes it."""
+        return _NONE_HIDDEN if self.hidden is None else self.hidden, float(self.drop), self.seed
+
 
 class NeighborSampler:
-    """Cuts blocks from one graph, each in time that depends on the block and not on the graph."""
+    """Builds blocks from one graph, each in time that depends on the block and not on the graph.
+
+    It keeps nothing between calls, so threads may share it.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._slot = np.zeros(graph.num_nodes, np.int32)
 
     def whole(self, hidden: Array | None = None) -> Adjacency:
         ptr, source, edge = self.graph.neighbors
@@ -51,10 +63,9 @@ class NeighborSampler:
         Weights make up for dropped and unsampled edges, so sums keep their expected value.
         """
         graph = self.graph
-        hidden = _NONE_HIDDEN if edge_filter.hidden is None else edge_filter.hidden
-        targets, drop = targets.astype(np.int32, copy=False), float(edge_filter.drop)
-        ptr, col, entry, boost, sources = _cut(
-            *graph.neighbors, targets, self._slot, hidden, drop, edge_filter.seed, fanout, seed
+        targets = targets.astype(np.int32, copy=False)
+        ptr, col, entry, boost, sources = _sample_block(
+            *graph.neighbors, targets, *edge_filter.arguments, fanout, seed
         )
         weight = boost if fanout < ALL or edge_filter.drop else None
         edge_x = None
@@ -78,11 +89,9 @@ class NeighborSampler:
         return (targets[start:stop] for start, stop in pairwise([*cuts, len(targets)]))
 
     def positions(self, nodes: Array, among: Array) -> Array:
-        """Where each of `nodes` stands in `among`."""
-        self._slot[among] = np.arange(len(among))
-        found: Array = self._slot[nodes]
-        self._slot[among] = 0
-        return found
+        """Return where each of `nodes` stands in `among`."""
+        known, keys = (ids.astype(np.int32, copy=False) for ids in (among, nodes.ravel()))
+        return relabel(known, keys, self.graph.num_nodes)[0].reshape(nodes.shape)
 
     def _degree(self, nodes: Array, hidden: Array | None) -> Array:
         degree = self._looped_degree[nodes]
@@ -131,34 +140,59 @@ def _without(ptr: Array, source: Array, edge: Array, hidden: Array) -> tuple[Arr
 
 
 @kernel
-def _cut(
+def _sample_block(
     ptr: Array,
     source: Array,
     edge: Array,
     targets: Array,
-    slot: Array,
     hidden: Array,
     drop: float,
     drop_seed: int,
     fanout: int,
     seed: int,
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """`slot` holds each reached node's position plus one, and is zero again on return."""
-    most = widest = 0
+    starts, stops = np.empty_like(targets), np.empty_like(targets)
     for position, node in enumerate(targets):
-        slot[node] = position + 1
-        most += min(ptr[node + 1] - ptr[node], fanout)
-        widest = max(widest, ptr[node + 1] - ptr[node])
-    block_ptr = np.zeros(len(targets) + 1, np.int32)
+        starts[position], stops[position] = ptr[node], ptr[node + 1]
+    block_ptr, entry, boost = choose_entries(
+        starts, stops, edge, hidden, drop, drop_seed, fanout, seed
+    )
+    senders = np.empty(len(entry), np.int32)
+    for at in range(len(entry)):
+        senders[at] = source[entry[at]]
+    col, added = relabel(targets, senders, len(ptr) - 1)
+    sources = np.empty(len(targets) + len(added), np.int32)
+    for at in range(len(sources)):
+        sources[at] = targets[at] if at < len(targets) else senders[added[at - len(targets)]]
+    return block_ptr, col, entry, boost, sources
+
+
+@kernel
+def choose_entries(
+    starts: Array,
+    stops: Array,
+    edge: Array,
+    hidden: Array,
+    drop: float,
+    drop_seed: int,
+    fanout: int,
+    seed: int,
+) -> tuple[Array, Array, Array]:
+    """Draw up to `fanout` entries from each range. Return their offsets, positions and weights."""
+    most = widest = 0
+    for position in range(len(starts)):
+        most += min(stops[position] - starts[position], fanout)
+        widest = max(widest, stops[position] - starts[position])
+    block_ptr = np.zeros(len(starts) + 1, np.int32)
     entry, boost = np.empty(most + widest, np.int32), np.empty(most, np.float32)
     filled = 0
-    for position, node in enumerate(targets):
-        first, count = ptr[node], int(ptr[node + 1] - ptr[node])
+    for position, first in enumerate(starts):
+        count = int(stops[position] - first)
         # Unless some are left out, a hub's entries need not be listed before a few are drawn.
         listed = len(hidden) > 0 or drop > 0 or count <= fanout
         if listed:
             count = 0
-            for e in range(first, ptr[node + 1]):
+            for e in range(first, stops[position]):
                 # Drawn by edge, so both directions and all layers agree.
                 gone = (len(hidden) > 0 and hidden[edge[e]]) or (
                     drop > 0 and uniform(drop_seed, edge[e]) < drop
@@ -181,20 +215,34 @@ def _cut(
             boost[at] = count / taken / (1 - drop)
         filled += taken
         block_ptr[position + 1] = filled
+    return block_ptr, entry[:filled], boost[:filled]
 
-    col = np.empty(filled, np.int32)
-    for at in range(filled):
-        col[at] = source[entry[at]]
-    sources = np.empty(min(len(slot), len(targets) + filled), np.int32)
-    for position, node in enumerate(targets):
-        sources[position] = node
-    reached = len(targets)
-    for at in range(filled):
-        if slot[col[at]] == 0:
-            sources[reached] = col[at]
-            reached += 1
-            slot[col[at]] = reached
-        col[at] = slot[col[at]] - 1
-    for node in sources[:reached]:
-        slot[node] = 0
-    return block_ptr, col, entry[:filled], boost[:filled], sources[:reached]
+
+@kernel
+def relabel(known: Array, keys: Array, key_range: int) -> tuple[Array, Array]:
+    """Number the keys: by their position in `known`, and the others on from there.
+
+    Return each key's number, and the position in `keys` where each new number first stands.
+    """
+    # A table with a slot for every key is fastest, unless clearing it takes longer than hashing.
+    most = len(known) + len(keys)
+    is_direct, bits = key_range <= 32 * most, 1
+    while 1 << bits < 2 * most:
+        bits += 1
+    table = np.zeros(key_range if is_direct else 1 << bits, np.int32)
+    numbers, added, count = np.empty(most, np.int32), np.empty(most, np.int32), 0
+    numbered = np.empty(0 if is_direct else most, keys.dtype)
+    for at in range(most):
+        key = known[at] if at < len(known) else keys[at - len(known)]
+        slot = np.uint64(key)
+        if not is_direct:
+            slot = slot * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+            while table[slot] and numbered[table[slot] - 1] != key:
+                slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+            numbered[count] = key
+        if at < len(known) or not table[slot]:
+            added[count] = at - len(known)
+            count += 1
+            table[slot] = count
+        numbers[at] = table[slot] - 1
+    return numbers[len(known) :], added[len(known) : count]

@@ -1,9 +1,8 @@
 """`split.by`: the ways to divide a list of things, whatever they are."""
 
 import json
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +11,7 @@ from annotated_types import Ge
 
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.hints import Array, Arrays, Positive, Seed
-from gnnpipe.splits.split import STAGES, Split
+from gnnpipe.splits.split import STAGES, Fold, Split
 
 By = Literal["auto", "public", "random", "kfold", "time", "scaffold", "group", "column", "file"]
 
@@ -34,8 +33,9 @@ class SplitItems:
     """The `ids` to divide. The other arrays are indexed by id.
 
     Attributes:
-        ties: SplitItems with equal values stay in one part, when the division is random.
-        names: What a split file calls them, if not by number.
+        ties: Items with equal values stay in one part, when the division is random.
+        same_as: For links: the id that stands for each row of the edge list.
+        find: Returns the ids of a split file's entries.
     """
 
     ids: Array
@@ -44,7 +44,8 @@ class SplitItems:
     time: Array | None = None
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
-    names: Array | None = None
+    same_as: Array | None = None
+    find: Callable[[list[Any]], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,111 +65,128 @@ class SplitMethod:
         if self.column is not None and self.by not in ("group", "column", "kfold"):
             raise UserError("split.column needs split.by=column, group or kfold.")
 
-    def divide(self, units: SplitItems) -> tuple[By, list[Split]]:
-        """The splits, and the method that `auto` stood for."""
-        by = self.by
-        if by == "auto":
-            fitting: dict[By, object] = {
-                "file": self.path,
-                "public": units.public,
-                "time": units.time is not None,
-                "random": True,
-            }
-            by = next(name for name, fits in fitting.items() if fits)
-        splits: list[Split] = getattr(self, f"_by_{by}")(units)
-        return by, splits
+    def method(self, items: SplitItems) -> By:
+        """Return `by`, or the method that `auto` stands for."""
+        fitting: dict[By, object] = {
+            "file": self.path,
+            "public": items.public,
+            "time": items.time is not None,
+            "random": True,
+        }
+        return (
+            next(name for name, fits in fitting.items() if fits) if self.by == "auto" else self.by
+        )
 
-    def _by_public(self, units: SplitItems) -> list[Split]:
-        if not units.public:
+    def divide(self, items: SplitItems) -> list[Fold]:
+        by = self.method(items)
+        splits: list[Split] = getattr(self, f"_by_{by}")(items)
+        if by in ("public", "column", "file"):
+            return [self._given(split, items, by) for split in splits]
+        return [Fold(split, by) for split in splits]
+
+    def _given(self, split: Split, items: SplitItems, by: By) -> Fold:
+        """Keep the user's split. If it has no validation part, take one from training."""
+        moved = 0
+        if items.same_as is not None:
+            # A link is one example, so the last part that has it or a twin gets it.
+            keys = _codes(items.same_as if items.ties is None else items.ties)
+            part = split.parts(len(keys))
+            last = split.renumbered(keys).parts(len(keys))[keys]
+            moved = int(np.count_nonzero((part >= 0) & (part != last)))
+            split = Split.from_parts(items.ids, last[items.ids])
+        split = split.among(items.ids)
+        if not len(split.val) and len(split.train):
+            rank = self._shuffled(replace(items, ids=split.train), items.ties)
+            inner = self._cut(split.train, rank, (*self.ratios[:2], 0))
+            split = Split(inner.train, inner.val, split.test)
+        return Fold(split, by, moved=moved)
+
+    def _by_public(self, items: SplitItems) -> list[Split]:
+        if not items.public:
             raise UserError("This data has no published split for this task. Use split.by=random.")
-        return [split.among(units.ids) for split in units.public]
+        return items.public
 
-    def _by_random(self, units: SplitItems) -> list[Split]:
-        return [self._cut(units.ids, self._shuffled(units, units.ties))]
+    def _by_random(self, items: SplitItems) -> list[Split]:
+        return [self._cut(items.ids, self._shuffled(items, items.ties))]
 
-    def _by_group(self, units: SplitItems) -> list[Split]:
-        return [self._cut(units.ids, self._shuffled(units, self._column(units)))]
+    def _by_group(self, items: SplitItems) -> list[Split]:
+        return [self._cut(items.ids, self._shuffled(items, self._column(items)))]
 
-    def _by_time(self, units: SplitItems) -> list[Split]:
-        if units.time is None:
+    def _by_time(self, items: SplitItems) -> list[Split]:
+        if items.time is None:
             raise UserError("split.by=time needs a time for each example, and this data has none.")
-        return [self._cut(units.ids, _codes(units.time[units.ids]))]
+        return [self._cut(items.ids, _codes(items.time[items.ids]))]
 
-    def _by_scaffold(self, units: SplitItems) -> list[Split]:
+    def _by_scaffold(self, items: SplitItems) -> list[Split]:
         """Common scaffolds train and the rarest test, as in MoleculeNet."""
-        if "scaffold" not in units.columns:
+        if "scaffold" not in items.columns:
             raise UserError(
                 "split.by=scaffold needs molecules. For other groups use split.by=group."
             )
-        group = _codes(units.columns["scaffold"][units.ids])
+        group = _codes(items.columns["scaffold"][items.ids])
         sizes = np.bincount(group)
         noise = np.random.default_rng(self.seed).random(len(sizes))
-        return [self._cut(units.ids, np.lexsort([noise, -sizes]).argsort()[group])]
+        return [self._cut(items.ids, np.lexsort([noise, -sizes]).argsort()[group])]
 
-    def _by_kfold(self, units: SplitItems) -> list[Split]:
+    def _by_kfold(self, items: SplitItems) -> list[Split]:
         """Each fold tests once; validation is a stratified share of the others."""
-        ties = units.ties if self.column is None else self._column(units)
-        fold = self._shuffled(units, ties, deal=True) % self.folds
-        rank, splits = self._shuffled(units, ties), []
+        ties = items.ties if self.column is None else self._column(items)
+        fold = self._shuffled(items, ties, deal=True) % self.folds
+        rank, splits = self._shuffled(items, ties), []
         train, val, _ = self.ratios
         for index in range(self.folds):
             rest = fold != index
-            inner = self._cut(units.ids[rest], rank[rest], (train, val, 0))
-            splits.append(Split(inner.train, inner.val, units.ids[~rest]))
+            inner = self._cut(items.ids[rest], rank[rest], (train, val, 0))
+            splits.append(Split(inner.train, inner.val, items.ids[~rest]))
         return splits
 
-    def _by_column(self, units: SplitItems) -> list[Split]:
-        values, index = np.unique(self._column(units)[units.ids], return_inverse=True)
+    def _by_column(self, items: SplitItems) -> list[Split]:
+        ids = items.ids if items.same_as is None else np.arange(len(items.same_as))
+        values, index = np.unique(self._column(items)[ids], return_inverse=True)
         names = [str(value).strip().lower().removesuffix(".0") for value in values]
         parts = {**_PART_NAMES, "0": 0, "1": 1, "2": 2, **dict.fromkeys(_NO_PART, -1)}
         if strange := [name for name in names if name not in parts]:
             raise unknown(f"part in column '{self.column}',", strange[0], (*STAGES, "0", "1", "2"))
-        return [Split.from_parts(units.ids, np.array([parts[name] for name in names])[index])]
+        return [Split.from_parts(ids, np.array([parts[name] for name in names])[index])]
 
-    def _by_file(self, units: SplitItems) -> list[Split]:
+    def _by_file(self, items: SplitItems) -> list[Split]:
         if self.path is None:
             raise UserError(
                 "split.by=file needs split.path, a JSON file of train, val and test ids."
             )
-        by_name = (
-            {} if units.names is None else {str(name): k for k, name in enumerate(units.names)}
-        )
-        number = (lambda name: by_name[str(name)]) if by_name else operator.index
+        assert items.find is not None
         try:
             content = json.loads(self.path.expanduser().read_bytes())
-            splits = [
-                _read_split(fold, number)
+            return [
+                _read_split(fold, items.find)
                 for fold in (content if type(content) is list else [content])
             ]
+        except UserError:
+            raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
                 f"Cannot use {self.path} as a split ({type(error).__name__}: {error}). It must hold "
                 '{"train": [...], "val": [...], "test": [...]}, or a list of those.'
             ) from error
-        count = units.ids.max(initial=-1) + 1 if units.labels is None else len(units.labels)
-        ids = np.concatenate([np.empty(0, int), *(split[s] for split in splits for s in STAGES)])
-        if not len(ids) or ids.min() < 0 or ids.max() >= count:
-            raise UserError(f"{self.path} must list examples by their numbers, 0 to {count - 1}.")
-        return [split.among(units.ids) for split in splits]
 
-    def _column(self, units: SplitItems) -> Array:
+    def _column(self, items: SplitItems) -> Array:
         if self.column is None:
             raise UserError(
-                f"split.by={self.by} needs split.column, one of {sorted(units.columns)}."
+                f"split.by={self.by} needs split.column, one of {sorted(items.columns)}."
             )
-        if self.column not in units.columns:
-            raise unknown("split.column", self.column, units.columns)
-        return units.columns[self.column]
+        if self.column not in items.columns:
+            raise unknown("split.column", self.column, items.columns)
+        return items.columns[self.column]
 
-    def _shuffled(self, units: SplitItems, ties: Array | None, deal: bool = False) -> Array:
-        """A random rank per unit, shared within ties, that spreads each class evenly.
+    def _shuffled(self, items: SplitItems, ties: Array | None, deal: bool = False) -> Array:
+        """A random rank per item, shared within ties, that spreads each class evenly.
 
         Every run of ranks then has the classes in proportion or, with `deal`, every n-th rank.
         """
         rng = np.random.default_rng([self.seed, deal])
-        group = np.arange(len(units.ids)) if ties is None else _codes(ties[units.ids])
+        group = np.arange(len(items.ids)) if ties is None else _codes(ties[items.ids])
         stratum = np.zeros(group.max(initial=-1) + 1, np.int64)
-        stratum[group] = _strata(units)
+        stratum[group] = _strata(items)
         order = rng.permutation(len(stratum))
         order = order[stratum[order].argsort(kind="stable")]
         if not deal:
@@ -202,18 +220,20 @@ def _codes(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _strata(units: SplitItems) -> Array | int:
-    if units.labels is None or units.labels.ndim > 1:
+def _strata(items: SplitItems) -> Array | int:
+    if items.labels is None or items.labels.ndim > 1:
         return 0
-    codes = _codes(units.labels[units.ids])
+    codes = _codes(items.labels[items.ids])
     count = codes.max(initial=0) + 1
     return codes if count <= min(_MAX_STRATA, len(codes) / 2) else 0
 
 
-def _read_split(fold: dict[str, Any], number: Callable[[Any], int]) -> Split:
+def _read_split(fold: dict[str, Any], find: Callable[[list[Any]], Array]) -> Split:
     # The folds of Errica et al. keep train and validation one level down.
     entries = {**fold, **fold.get("model_selection", [{}])[0]}
     parts = {_PART_NAMES[k.lower()]: ids for k, ids in entries.items() if k.lower() in _PART_NAMES}
-    if len(parts) < len(STAGES):
+    if not {0, 2} <= parts.keys():
         raise ValueError("a part is missing")
-    return Split(*(np.unique(np.array(list(map(number, parts[k])), np.int64)) for k in range(3)))
+    # This refuses an entry that is in two parts.
+    Split(*(np.unique(np.array(parts.get(k, []), str)) for k in range(3)))
+    return Split.merged(*(find(list(parts.get(k, []))) for k in range(3)))

@@ -2,53 +2,72 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
+from annotated_types import MinLen
 
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, rows
-from gnnpipe.hints import Array
+from gnnpipe.hints import Array, Count
 from gnnpipe.splits.methods import SplitItems, SplitMethod
 from gnnpipe.splits.regions import grow_regions
 from gnnpipe.splits.split import STAGES, Fold, Split
 
 
-class Examples(Protocol):
+class Data(Protocol):
+    """What a setting needs to know of a dataset."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def graph_ties(self) -> Array: ...
+
+
+class Task(Protocol):
     """What a setting needs to know of a task."""
 
     @property
     def level(self) -> Level: ...
 
-    def anchors(self, graph: Graph, ids: Array) -> Array: ...
+    def anchors(self, dataset: Any, ids: Array) -> Array: ...
 
-    def scored(self, ids: Array, rng: np.random.Generator) -> Array: ...
+    def pick_scored(self, ids: Array, rng: np.random.Generator) -> Array: ...
 
 
 @dataclass(frozen=True)
 class SplitSetting(SplitMethod, ABC):
-    @abstractmethod
-    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]: ...
+    """The `split.*` keys.
 
-    def _examples_within(
-        self, nodes: Split, graph: Graph, units: SplitItems, task: Examples
-    ) -> Split:
-        part = np.full(graph.num_nodes, -1, np.int8)
-        for index, stage in enumerate(STAGES):
-            part[nodes[stage]] = index
-        ends = part[task.anchors(graph, units.ids)]
-        inside = Split.from_parts(units.ids, np.where(ends[:, 0] == ends[:, -1], ends[:, 0], -1))
+    Attributes:
+        history: Under a split by time, whether test examples see the earlier ones of their part.
+        latest: Under a split by time, how many of a node's latest edges are read at each hop.
+    """
+
+    history: Literal["rolling", "frozen"]
+    latest: Annotated[tuple[Count, ...], MinLen(1)] | None
+
+    @abstractmethod
+    def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]: ...
+
+    def is_by_time(self, items: SplitItems, task: Task) -> bool:
+        return self.method(items) == "time"
+
+    def _examples_within(self, nodes: Split, dataset: Data, items: SplitItems, task: Task) -> Split:
+        ends = nodes.parts(dataset.graph.num_nodes)[task.anchors(dataset, items.ids)]
+        inside = Split.from_parts(items.ids, np.where(ends[:, 0] == ends[:, -1], ends[:, 0], -1))
         rng = np.random.default_rng(self.seed)
-        return Split(inside.train, task.scored(inside.val, rng), task.scored(inside.test, rng))
+        val, test = (task.pick_scored(ids, rng) for ids in (inside.val, inside.test))
+        return Split(inside.train, val, test)
 
 
 @dataclass(frozen=True)
 class Transductive(SplitSetting):
     """Every stage sees all the nodes."""
 
-    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
-        by, splits = self.divide(units)
-        return [Fold(split, by) for split in splits]
+    def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]:
+        return self.divide(items)
 
 
 @dataclass(frozen=True)
@@ -57,19 +76,23 @@ class Inductive(SplitSetting):
 
     attach: bool
 
-    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
-        everyone = np.arange(graph.num_nodes)
+    def is_by_time(self, items: SplitItems, task: Task) -> bool:
+        return task.level == "node" and super().is_by_time(items, task)
+
+    def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]:
+        everyone, folds = np.arange(dataset.graph.num_nodes), []
         if task.level == "node":
-            by, splits = self.divide(units)
-            rests = (np.delete(everyone, np.append(split.val, split.test)) for split in splits)
-            return [
-                Fold(split, by, replace(split, train=rest), self.attach)
-                for split, rest in zip(splits, rests, strict=True)
-            ]
-        return [
-            Fold(self._examples_within(nodes, graph, units, task), "regions", nodes, self.attach)
-            for nodes in (Split.from_parts(everyone, part) for part in self._regions(graph))
-        ]
+            for fold in self.divide(items):
+                nodes = replace(
+                    fold.examples, train=np.delete(everyone, fold.examples.after("train"))
+                )
+                folds.append(replace(fold, nodes=nodes, attach=self.attach))
+            return folds
+        for part in self._regions(dataset.graph):
+            nodes = Split.from_parts(everyone, part)
+            examples = self._examples_within(nodes, dataset, items, task)
+            folds.append(Fold(examples, "regions", nodes, self.attach))
+        return folds
 
     def _regions(self, graph: Graph) -> list[Array]:
         rng = np.random.default_rng(self.seed)
@@ -90,7 +113,8 @@ class Inductive(SplitSetting):
 class WholeGraphs(SplitSetting):
     """Whole graphs are held out."""
 
-    def make_folds(self, graph: Graph, units: SplitItems, task: Examples) -> list[Fold]:
+    def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]:
+        graph = dataset.graph
         if graph.num_graphs < len(STAGES):
             others = (
                 "another dataset" if task.level == "graph" else "split=transductive or inductive"
@@ -99,22 +123,36 @@ class WholeGraphs(SplitSetting):
                 f"split=graph holds out whole graphs, and this data has {graph.num_graphs}. Use {others}."
             )
         if task.level == "graph":
-            by, splits = self.divide(units)
-            return [Fold(split, by, _nodes_of(graph, split)) for split in splits]
-        by, splits = self.divide(_as_graphs(graph, units, task))
-        node_splits = [_nodes_of(graph, split) for split in splits]
-        return [Fold(self._examples_within(n, graph, units, task), by, n) for n in node_splits]
+            return [replace(f, nodes=_nodes_of(graph, f.examples)) for f in self.divide(items)]
+        folds = []
+        for fold in self.divide(_as_graphs(dataset, items, task)):
+            nodes = _nodes_of(graph, fold.examples)
+            folds.append(Fold(self._examples_within(nodes, dataset, items, task), fold.by, nodes))
+        return folds
 
 
 def _nodes_of(graph: Graph, graphs: Split) -> Split:
     return Split(*(graph.nodes_of(graphs[stage]) for stage in STAGES))
 
 
-def _as_graphs(graph: Graph, units: SplitItems, task: Examples) -> SplitItems:
-    """The graphs that hold examples, each described by its first example."""
-    owner = graph.graph_of[task.anchors(graph, units.ids)[:, 0]]
+def _as_graphs(dataset: Data, items: SplitItems, task: Task) -> SplitItems:
+    """Return the graphs that hold examples, each described by its first example."""
+    count = len(dataset.graph.sizes)
+    owner = dataset.graph.graph_of[task.anchors(dataset, items.ids)[:, 0]]
     graphs, first = np.unique(owner, return_index=True)
-    speaker = np.zeros(len(graph.sizes), np.int64)
-    speaker[graphs] = units.ids[first]
-    columns = {name: column[speaker] for name, column in units.columns.items()}
-    return SplitItems(graphs, time=rows(units.time, speaker), columns=columns)
+    speaker = np.zeros(count, np.int64)
+    speaker[graphs] = items.ids[first]
+    public = [
+        Split.merged(*(owner[np.isin(items.ids, split[stage])] for stage in STAGES))
+        for split in items.public
+    ]
+    # Masks that cut through every graph are no split of the graphs.
+    usable = all(len(split.train) and len(split.test) for split in public)
+    return SplitItems(
+        graphs,
+        ties=dataset.graph_ties,
+        time=rows(items.time, speaker),
+        columns={name: column[speaker] for name, column in items.columns.items()},
+        public=public if usable else [],
+        find=lambda entries: np.arange(count)[np.array(entries, np.int64)],
+    )

@@ -1,4 +1,4 @@
-"""Who goes where."""
+"""Train, validation and test ids."""
 
 from __future__ import annotations
 
@@ -41,6 +41,30 @@ class Split:
         """`part` is 0, 1 or 2 for train, val or test, and anything else for none of them."""
         return cls(*(ids[part == index] for index in range(3)))
 
+    def parts(self, count: int) -> Array:
+        """Return 0, 1 or 2 for each of `count` ids in train, val or test, and -1 for the others."""
+        part = np.full(count, -1, np.int8)
+        for index, stage in enumerate(STAGES):
+            part[self[stage]] = index
+        return part
+
+    def after(self, stage: Stage) -> Array:
+        """Return the ids of the parts that follow `stage`."""
+        later = STAGES[STAGES.index(stage) + 1 :]
+        return np.concatenate([self.test[:0], *(self[part] for part in later)])
+
+    def renumbered(self, new_id: Array) -> Split:
+        """Return the split of the ids `new_id[id]`. One that is in several parts goes to the last."""
+        return Split.merged(*(new_id[self[stage]] for stage in STAGES))
+
+    @classmethod
+    def merged(cls, *parts: Array) -> Split:
+        """Return the split of these ids, without -1. One that is in several parts goes to the last."""
+        part = np.full(max(ids.max(initial=-1) for ids in parts) + 2, -1, np.int8)
+        for index, ids in enumerate(parts):
+            part[ids] = index
+        return cls.from_parts(np.arange(len(part) - 1), part[:-1])
+
     def among(self, ids: Array) -> Split:
         return Split(*(self[stage][np.isin(self[stage], ids)] for stage in STAGES))
 
@@ -54,6 +78,7 @@ class Fold:
         nodes: Which nodes make up each stage's graph; None when every stage has them all.
         attach: Whether held-out nodes join the training nodes for evaluation.
         negatives: Pairs that are no links, for the val and test stages.
+        moved: How many links a given split had in one part and their twins in a later one.
     """
 
     examples: Split
@@ -61,15 +86,12 @@ class Fold:
     nodes: Split | None = None
     attach: bool = False
     negatives: dict[Stage, Array] = field(default_factory=dict)
+    moved: int = 0
 
     @property
     def sees_training(self) -> bool:
         """Whether the graphs that are scored hold the training nodes too."""
         return self.nodes is None or self.attach
-
-    @property
-    def timed(self) -> bool:
-        return self.by == "time" and self.sees_training
 
     def seen_nodes(self, stage: Stage) -> Array | None:
         if self.nodes is None:

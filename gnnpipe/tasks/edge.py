@@ -7,47 +7,41 @@ import numpy as np
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.label_copies import gives_away
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Graph, rows
+from gnnpipe.graph import rows
 from gnnpipe.hints import Array
-from gnnpipe.splits.methods import SplitItems
-from gnnpipe.splits.split import Fold, Stage
-from gnnpipe.tasks.task import Task, Views, time_windows
-from gnnpipe.tasks.view import Examples
+from gnnpipe.splits.split import Stage
+from gnnpipe.tasks.task import Task
+from gnnpipe.tasks.view import Examples, View
+from gnnpipe.tasks.visibility import Visibility
 
 
 @dataclass(frozen=True)
 class PairTask(Task):
-    """Examples are edges. Under a time split each is scored from strictly earlier edges."""
+    """An example is a row of the edge list."""
 
-    def anchors(self, graph: Graph, ids: Array) -> Array:
-        return graph.edges[ids]
+    scores_pairs = True
 
-    def windows(self, dataset: Dataset, fold: Fold, stage: Stage) -> list[Array]:
-        if stage == "train" and fold.timed and dataset.time is not None:
-            return time_windows(dataset.time, fold)
-        return [fold.examples[stage]]
+    def anchors(self, dataset: Dataset, ids: Array) -> Array:
+        return rows(dataset.ends, ids)
 
-    def visible(self, dataset: Dataset, fold: Fold, stage: Stage, ids: Array) -> Graph:
-        if fold.timed and dataset.time is not None:
-            return dataset.graph.keep_edges(dataset.time < dataset.time[ids].min())
-        return dataset.graph
+    def twin_keys(self, dataset: Dataset) -> Array:
+        return dataset.graph.twin_keys(dataset.ends)
 
 
 @dataclass(frozen=True)
 class EdgeTask(PairTask):
     level = "edge"
 
-    def units(self, dataset: Dataset) -> SplitItems:
-        return replace(super().units(dataset), ties=dataset.graph.pair_keys(dataset.graph.edges))
-
     def examples(self, dataset: Dataset, ids: Array) -> Examples:
-        return replace(super().examples(dataset, ids), x=rows(dataset.graph.edge_x, ids))
+        x = rows(dataset.graph.edge_x, dataset.edges_of(ids))
+        return replace(super().examples(dataset, ids), x=x)
 
-    def views(self, dataset: Dataset, fold: Fold) -> Views:
-        training = self.examples(dataset, fold.examples.train)
+    def views(self, visibility: Visibility) -> dict[Stage, View]:
+        views, dataset = super().views(visibility), visibility.dataset
+        training = views["train"].examples
         # A table's columns are checked one by one, under their names.
         inputs = {
-            "weight": rows(dataset.graph.weight, training.ids),
+            "weight": rows(dataset.graph.weight, dataset.edges_of(training.ids)),
             "features": None if dataset.edge_columns else training.x,
         }
         for name, values in inputs.items():
@@ -56,4 +50,4 @@ class EdgeTask(PairTask):
                     f"The label can be read off the edge {name}, so scores would mean nothing. "
                     f"Take it out of the edge {name}."
                 )
-        return super().views(dataset, fold)
+        return views

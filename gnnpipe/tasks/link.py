@@ -13,19 +13,22 @@ from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.settings import SplitSetting
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.edge import PairTask
-from gnnpipe.tasks.negatives import NegativeSampler
-from gnnpipe.tasks.view import Examples, View
+from gnnpipe.tasks.negatives import NegativeSampler, link_counts
+from gnnpipe.tasks.timed_negatives import TimedNegativeSampler
+from gnnpipe.tasks.view import View
+from gnnpipe.tasks.visibility import Visibility
 
 Hardness = Literal["uniform", "hard"]
 
 
 @dataclass(frozen=True)
 class LinkTask(PairTask):
-    """An example is a pair of distinct nodes, however many edges join it.
+    """An example is a pair of distinct nodes or, under a split by time, each of their interactions.
 
     Attributes:
         supervision: `fresh` hides and supervises a new `share` of the training links each step,
             `fixed` sets one such share aside for good, and `all` supervises the message edges.
+        match_unlinked: Whether a negative has an end with no visible edge just where its link has.
         test_sees_val: Whether validation links carry messages at the test stage.
     """
 
@@ -37,85 +40,124 @@ class LinkTask(PairTask):
     negatives_per_link: Count
     eval_negatives: Hardness
     eval_negatives_per_link: Count
+    match_unlinked: bool
     test_sees_val: bool
     seed: Seed
 
-    def units(self, dataset: Dataset) -> SplitItems:
-        edges = dataset.graph.edges
+    def split_items(self, dataset: Dataset, setting: SplitSetting) -> SplitItems:
+        graph, ends = dataset.graph, dataset.ends
+        is_link = ends[:, 0] != ends[:, 1]
+        ties = self.twin_keys(dataset) if graph.directed and graph.guessed_direction else None
+        items = self._items(dataset, np.flatnonzero(is_link), ties)
+        if setting.is_by_time(items, self):
+            return items
+        same_as = self.scored_as(dataset, is_timed=False)
+        is_first = same_as == np.arange(len(same_as))
+        return replace(items, ids=np.flatnonzero(is_link & is_first), same_as=same_as)
+
+    def scored_as(self, dataset: Dataset, is_timed: bool) -> Array:
+        if is_timed:
+            return super().scored_as(dataset, is_timed)
+        keys = dataset.graph.pair_keys(dataset.ends)
         order = (
-            np.arange(len(edges)) if dataset.time is None else dataset.time.argsort(kind="stable")
+            np.arange(len(keys)) if dataset.time is None else dataset.time.argsort(kind="stable")
         )
-        order = order[edges[order, 0] != edges[order, 1]]
-        _, first = np.unique(dataset.graph.pair_keys(edges[order]), return_index=True)
-        return SplitItems(
-            np.sort(order[first]), None, None, dataset.time, dataset.columns, dataset.public
-        )
+        _, first, pair = np.unique(keys[order], return_index=True, return_inverse=True)
+        same_as = np.empty_like(order)
+        same_as[order] = order[first][pair]
+        return same_as
 
-    def all_examples(self, dataset: Dataset) -> Array:
-        return self.units(dataset).ids
+    def count_parted_twins(self, dataset: Dataset, fold: Fold) -> int:
+        return fold.moved
 
-    def scored(self, ids: Array, rng: np.random.Generator) -> Array:
+    def labels(self, dataset: Dataset, ids: Array) -> Array:
+        return np.ones(len(ids), np.float32)
+
+    def pick_scored(self, ids: Array, rng: np.random.Generator) -> Array:
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
 
+    def hides_links(self, stage: Stage) -> tuple[Stage, ...]:
+        return ("test",) if stage == "test" and self.test_sees_val else ("val", "test")
+
     def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
-        return [self._with_negatives(dataset, fold) for fold in super().folds(dataset, setting)]
+        return [
+            replace(
+                fold, negatives=self._held_out_negatives(Visibility(self, dataset, setting, fold))
+            )
+            for fold in super().folds(dataset, setting)
+        ]
 
-    def examples(self, dataset: Dataset, ids: Array) -> Examples:
-        return Examples(ids, self.anchors(dataset.graph, ids), np.ones(len(ids), np.float32))
+    def views(self, visibility: Visibility) -> dict[Stage, View]:
+        views = super().views(visibility)
+        for stage, pairs in visibility.fold.negatives.items():
+            view = views[stage]
+            pairs = pairs if view.nodes is None else view.from_dataset(pairs)
+            examples = view.examples.with_negatives(pairs, is_timed=view.history is not None)
+            views[stage] = replace(view, examples=examples)
+        return views | {"train": self._training_view(views["train"])}
 
-    def visible(self, dataset: Dataset, fold: Fold, stage: Stage, ids: Array) -> Graph:
-        if fold.timed:
-            return super().visible(dataset, fold, stage, ids)
-        graph, held_out = dataset.graph, fold.examples.test
-        if not (stage == "test" and self.test_sees_val):
-            held_out = np.append(held_out, fold.examples.val)
-        return graph.keep_edges(~graph.joins(graph.edges[held_out]))
-
-    def completed(self, view: View, fold: Fold, stage: Stage) -> View:
-        if stage != "train":
-            return replace(view, examples=view.examples.with_negatives(fold.negatives[stage]))
-        # A time window's links are not in its graph, yet must not be drawn as negatives.
-        known = _with_edges(view.graph, view.examples.anchors) if fold.timed else view.graph
-        walked = view.graph if self.negatives == "hard" else None
-        view = replace(view, negatives=NegativeSampler(known, self.negatives_per_link, walked))
-        if fold.timed or self.supervision == "all":
-            return view
-        view = replace(view, hide_share=self.share)
+    def _training_view(self, view: View) -> View:
+        graph, hard = view.graph, self.negatives == "hard"
+        if view.history is not None:
+            timed = TimedNegativeSampler(
+                graph, view.history, self.negatives_per_link, hard, self.match_unlinked
+            )
+            return replace(view, negatives=timed)
+        sampler = NegativeSampler(graph, self.negatives_per_link, graph if hard else None)
+        if self.supervision == "all":
+            return replace(view, negatives=self._matched(sampler, graph))
+        # Each step hides the links that it supervises.
+        sampler = replace(self._matched(sampler, graph), links_are_hidden=True)
+        view = replace(view, negatives=sampler, hide_share=self.share)
         return self.before_edges_are_read(view) if self.supervision == "fixed" else view
 
     def before_edges_are_read(self, view: View) -> View:
         """Links hidden afresh would still show in what was derived from them, unlike test links."""
         if view.hide_share is None:
             return view
-        picked = self.scored(np.arange(len(view.examples)), np.random.default_rng(self.seed))
+        picked = self.pick_scored(np.arange(len(view.examples)), np.random.default_rng(self.seed))
         examples = view.examples[picked]
         graph = view.graph.keep_edges(~view.graph.joins(examples.anchors))
-        return replace(view, graph=graph, inputs=graph, examples=examples, hide_share=None)
+        assert isinstance(view.negatives, NegativeSampler)
+        sampler = replace(self._matched(view.negatives, graph), links_are_hidden=False)
+        return replace(
+            view, graph=graph, inputs=graph, examples=examples, negatives=sampler, hide_share=None
+        )
 
-    def _with_negatives(self, dataset: Dataset, fold: Fold) -> Fold:
-        rng = np.random.default_rng(self.seed)
-        known = dataset.graph
+    def _matched(self, sampler: NegativeSampler, seen: Graph) -> NegativeSampler:
+        return replace(sampler, seen_links=link_counts(seen) if self.match_unlinked else None)
+
+    def _held_out_negatives(self, visibility: Visibility) -> dict[Stage, Array]:
+        dataset, fold, rng = visibility.dataset, visibility.fold, np.random.default_rng(self.seed)
+        given = dataset.negatives if fold.by == "public" else {}
+        known, hard = dataset.graph.without_times, self.eval_negatives == "hard"
         negatives: dict[Stage, Array] = {}
         for stage in ("test", "val"):
-            ids = fold.examples[stage]
-            walked = (
-                self.visible(dataset, fold, stage, ids) if self.eval_negatives == "hard" else None
-            )
-            sampler = NegativeSampler(known, self.eval_negatives_per_link, walked)
-            links = dataset.graph.edges[ids]
-            if fold.nodes is None:
-                negatives[stage] = sampler.draw(links, rng)
+            view, per_link = visibility.of_stage(stage), self.eval_negatives_per_link
+            if stage in given:
+                pairs = given[stage]
+            elif view.history is not None:
+                timed = TimedNegativeSampler(
+                    view.graph, view.history, per_link, hard, self.match_unlinked
+                )
+                pairs = view.in_dataset(timed.draw(view.examples, rng))
             else:
-                nodes = fold.nodes[stage]
-                negatives[stage] = nodes[sampler.among(nodes).draw(nodes.searchsorted(links), rng)]
-            if not len(negatives[stage]):
+                seen = view.graph
+                inside = known if view.nodes is None else known.subgraph(view.nodes)[0]
+                sampler = self._matched(
+                    NegativeSampler(inside, per_link, seen if hard else None), seen
+                )
+                if fold.attach and fold.nodes is not None:
+                    own = view.from_dataset(fold.nodes[stage])
+                    view, sampler = view.among(own), sampler.among(own)
+                pairs = view.in_dataset(sampler.draw(view.examples, rng))
+            if not (pairs >= 0).any():
                 raise UserError(
                     f"Every pair of nodes in the {stage} part is linked or already used."
                 )
-            # So that no pair is scored in both parts.
-            known = _with_edges(known, negatives[stage])
-        return replace(fold, negatives=negatives)
-
-
-def _with_edges(graph: Graph, pairs: Array) -> Graph:
-    return replace(graph, edges=np.concatenate([graph.edges, pairs]), weight=None, edge_x=None)
+            negatives[stage] = pairs
+            if view.history is None:
+                # So that no pair is scored in both parts.
+                edges = np.concatenate([known.edges, pairs])
+                known = replace(known, edges=edges, weight=None, edge_x=None)
+        return negatives

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,46 +16,87 @@ from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, draw_seed
 from gnnpipe.ops.team import in_parallel
 
-_HARD_ATTEMPTS = 16
+if TYPE_CHECKING:
+    from gnnpipe.tasks.view import Examples
+
+_HARD_ATTEMPTS, _MATCHED_ATTEMPTS = 16, 1024
+
+
+def candidate_pools(graph: Graph) -> Array:
+    """Return each node's pool: one side of one graph. A negative's ends stay in their link's pools."""
+    side = 0 if graph.node_type is None else graph.node_type
+    return (2 * graph.graph_of + side).astype(np.int32)
+
+
+def link_counts(graph: Graph) -> Array:
+    """Return how many distinct links each node has."""
+    keys = distinct(graph.pair_keys(graph.edges[graph.edges[:, 0] != graph.edges[:, 1]]))
+    return np.bincount(np.concatenate(np.divmod(keys, graph.num_nodes)), minlength=graph.num_nodes)
 
 
 @dataclass(frozen=True, eq=False)
 class NegativeSampler:
-    """Never an edge of `known`, never a loop, in the link's own graph and on the same sides.
+    """Draws pairs that are no edge of `known` and no loop, in their link's graph and on its sides.
 
     A hard negative keeps one end of its link and takes the other from a short walk on `walked`,
     or is uniform where that finds none. A complete graph has no negatives.
+
+    Attributes:
+        seen_links: Each node's number of links in the graph that the model sees. If given, an end
+            of a negative has none just if that end of its link has none. Otherwise a node that is
+            in the data only because of a hidden link would give that link away.
+        links_are_hidden: Whether the links given to `draw` count in `seen_links`, but are hidden.
     """
 
     known: Graph
     per_link: int
     walked: Graph | None = None
+    seen_links: Array | None = None
+    links_are_hidden: bool = False
 
     def among(self, nodes: Array) -> NegativeSampler:
         walked = self.walked and self.walked.subgraph(nodes)[0]
-        return replace(self, known=self.known.subgraph(nodes)[0], walked=walked)
+        known, seen_links = self.known.subgraph(nodes)[0], rows(self.seen_links, nodes)
+        return replace(self, known=known, walked=walked, seen_links=seen_links)
 
-    def draw(self, links: Array, rng: np.random.Generator) -> Array:
+    def draw(self, examples: Examples, rng: np.random.Generator) -> Array:
+        links = examples.anchors
         possible = np.flatnonzero(self._has_room.take(self.known.graph_of.take(links[:, 0])))
         pairs = rows(links, possible.repeat(self.per_link)).astype(np.int32, copy=False)
-        ptr, source, _ = self.known.neighbors
+        ptr, source, _ = self._excluded.neighbors
         walks = self.walked.undirected.neighbors[:2] if self.walked else (ptr, source)
         # On a bipartite graph only an odd walk ends on the other side.
         length = 0 if self.walked is None else 2 if self.known.node_type is None else 3
-        arguments = (pairs, ptr, source, *self._pools, *walks, length, draw_seed(rng))
+        candidates = *self._pools, *self._unlinked(links)
+        arguments = (pairs, ptr, source, *candidates, *walks, length, draw_seed(rng))
         in_parallel(_redraw, len(pairs), 256, *arguments)
         return pairs
 
+    def _unlinked(self, links: Array) -> tuple[Array, Array, Array]:
+        """Return a mask of the nodes with no visible link, and those among the links' ends by pool."""
+        ends, (pool, pool_ptr, _) = links.ravel().astype(np.int32, copy=False), self._pools
+        if self.seen_links is None:
+            is_unlinked = np.zeros(self.known.num_nodes, bool)
+        else:
+            hidden = np.bincount(ends, minlength=len(pool)) if self.links_are_hidden else 0
+            is_unlinked = self.seen_links <= hidden
+        unlinked = ends[is_unlinked.take(ends)]
+        ptr, order = group_by(pool.take(unlinked), len(pool_ptr) - 1)
+        return is_unlinked, ptr, unlinked.take(order)
+
+    @cached_property
+    def _excluded(self) -> Graph:
+        return self.known.undirected if self.known.guessed_direction else self.known
+
     @cached_property
     def _pools(self) -> tuple[Array, Array, Array]:
-        """Each node's pool (one side of one graph), and the pools' offsets and members."""
-        graph = self.known
-        pool = 2 * graph.graph_of + (0 if graph.node_type is None else graph.node_type)
-        return pool.astype(np.int32), *group_by(pool.astype(np.int32), 2 * len(graph.sizes))
+        """Each node's pool, and the pools' offsets and members."""
+        pool = candidate_pools(self.known)
+        return pool, *group_by(pool, 2 * len(self.known.sizes))
 
     @cached_property
     def _has_room(self) -> Array:
-        graph = self.known
+        graph = self._excluded
         left, right = np.diff(self._pools[1]).astype(np.int64).reshape(-1, 2).T
         possible = left * right
         if graph.node_type is None:
@@ -75,6 +117,9 @@ def _redraw(
     pool: Array,
     pool_ptr: Array,
     members: Array,
+    is_unlinked: Array,
+    unlinked_ptr: Array,
+    unlinked: Array,
     walk_ptr: Array,
     walk_source: Array,
     length: int,
@@ -83,7 +128,7 @@ def _redraw(
     for k in range(start, stop):
         link, attempt = (pairs[k, 0], pairs[k, 1]), 0
         while True:
-            counter = (attempt * len(pairs) + k) * 4
+            counter, matches = (attempt * len(pairs) + k) * 4, attempt < _MATCHED_ATTEMPTS
             if length and attempt < _HARD_ATTEMPTS:
                 kept = below(2, seed, counter)
                 node = pairs[k, kept] = link[kept]
@@ -94,9 +139,17 @@ def _redraw(
                 pairs[k, 1 - kept] = node
             else:
                 for end in range(2):
-                    first, last = pool_ptr[pool[link[end]]], pool_ptr[pool[link[end]] + 1]
-                    pairs[k, end] = members[first + below(last - first, seed, counter + end)]
+                    own = pool[link[end]]
+                    if matches and is_unlinked[link[end]]:
+                        first, last = unlinked_ptr[own], unlinked_ptr[own + 1]
+                        pairs[k, end] = unlinked[first + below(last - first, seed, counter + end)]
+                    else:
+                        first, last = pool_ptr[own], pool_ptr[own + 1]
+                        pairs[k, end] = members[first + below(last - first, seed, counter + end)]
             u, v = pairs[k, 0], pairs[k, 1]
-            if u != v and first_entry(ptr, source, u, v) < 0:
+            alike = (
+                is_unlinked[u] == is_unlinked[link[0]] and is_unlinked[v] == is_unlinked[link[1]]
+            )
+            if u != v and (alike or not matches) and first_entry(ptr, source, u, v) < 0:
                 break
             attempt += 1

@@ -1,121 +1,120 @@
-"""A task says what an example is, and which graph each stage may see."""
+"""A task says what an example is."""
 
 from abc import ABC
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.lookup import find_examples
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Graph, Level
+from gnnpipe.graph import Level, distinct, rows
 from gnnpipe.hints import Array
 from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.settings import SplitSetting
 from gnnpipe.splits.split import STAGES, Fold, Stage
 from gnnpipe.tasks.view import Examples, View
+from gnnpipe.tasks.visibility import Visibility
 
 Views = dict[Stage, list[View]]
-
-_MAX_WINDOWS = 16
 
 
 @dataclass(frozen=True)
 class Task(ABC):
     level: ClassVar[Level]
+    scores_pairs: ClassVar[bool] = False
 
     def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
-        units = self.units(dataset)
-        folds = setting.make_folds(dataset.graph, units, self)
+        """Divide the examples."""
+        items = self.split_items(dataset, setting)
+        folds = setting.make_folds(dataset, items, self)
         for fold in folds:
             if empty := [stage for stage in STAGES if not len(fold.examples[stage])]:
                 raise UserError(
                     f"The {empty[0]} part of the split (by {fold.by}) is empty; the data has "
-                    f"{len(units.ids):,} {self.level}s to learn from. Bring more, or change "
+                    f"{len(items.ids):,} {self.level}s to learn from. Bring more, or change "
                     "split.by, split.ratios or split.folds."
                 )
+        timed_keys = {
+            "split.history=frozen": setting.history == "frozen",
+            "dataset.label_delay": dataset.label_delay is not None,
+        }
+        for key in (key for key, is_set in timed_keys.items() if is_set and folds[0].by != "time"):
+            raise UserError(
+                f"{key} needs a split by time, and this one is by {folds[0].by}. Set split.by=time."
+            )
         return folds
 
-    def views(self, dataset: Dataset, fold: Fold) -> Views:
-        """All hiding happens here: nothing later is handed the dataset."""
-        training = fold.examples.train
-        views: Views = {stage: [] for stage in STAGES}
-        for stage in STAGES:
-            for ids in self.windows(dataset, fold, stage):
-                known = training
-                if fold.timed and dataset.time is not None:
-                    known = training[dataset.time[training] < dataset.time[ids].min()]
-                graph = self.visible(dataset, fold, stage, ids)
-                examples = self.examples(dataset, ids), self.examples(dataset, known)
-                view = View(self.level, graph, graph, *examples, timed=fold.timed)
-                view = self.completed(view, fold, stage)
-                nodes = fold.seen_nodes(stage)
-                views[stage].append(view if nodes is None else view.among(nodes))
-        return views
+    def is_timed(self, fold: Fold) -> bool:
+        """Return whether each example sees only what came before it."""
+        return fold.by == "time"
 
-    def units(self, dataset: Dataset) -> SplitItems:
+    def views(self, visibility: Visibility) -> dict[Stage, View]:
+        """Return each stage's view, ready to be trained on or scored."""
+        return {stage: visibility.of_stage(stage) for stage in STAGES}
+
+    def split_items(self, dataset: Dataset, setting: SplitSetting) -> SplitItems:
         if dataset.labels is None:
             raise UserError(
                 f"task={self.level} needs {self.level} labels, and this data has none. "
                 "task=link needs no labels."
             )
-        ids = dataset.labelled
-        names = {"node": dataset.names.nodes, "graph": dataset.names.graphs}.get(self.level)
+        return self._items(dataset, dataset.labelled, self.twin_keys(dataset))
+
+    def _items(self, dataset: Dataset, ids: Array, ties: Array | None) -> SplitItems:
         return SplitItems(
-            ids, dataset.labels, dataset.ties, dataset.time, dataset.columns, dataset.public, names
+            ids,
+            labels=dataset.labels,
+            ties=ties,
+            time=dataset.time,
+            columns=dataset.columns,
+            public=dataset.public,
+            find=partial(find_examples, dataset, self.level),
         )
 
-    def all_examples(self, dataset: Dataset) -> Array:
-        """Labelled or not."""
-        graph = dataset.graph
-        return np.arange(
-            {"node": graph.num_nodes, "graph": len(graph.sizes)}.get(self.level, graph.num_edges)
-        )
+    def twin_keys(self, dataset: Dataset) -> Array | None:
+        """Return a value for each example, which copies of one example share."""
+        return None
 
-    def whole(self, dataset: Dataset, ids: Array, known: Array, timed: bool) -> View:
-        """For predicting: a view of everything."""
-        graph = dataset.graph
-        return View(
-            self.level, graph, graph, self.examples(dataset, ids), self.examples(dataset, known)
-        )
+    def count_parted_twins(self, dataset: Dataset, fold: Fold) -> int:
+        """Return how many held-out examples have a twin in an earlier part of a split that was given."""
+        if fold.by in ("random", "time") or (keys := self.twin_keys(dataset)) is None:
+            return 0
+        keys = np.unique(keys, return_inverse=True)[1]
+        train, val, test = (keys[fold.examples[stage]] for stage in STAGES)
+        return int(np.isin(val, train).sum() + np.isin(test, distinct(np.append(train, val))).sum())
 
-    def anchors(self, graph: Graph, ids: Array) -> Array:
+    def scored_as(self, dataset: Dataset, is_timed: bool) -> Array:
+        """Return, for each example, the one whose prediction it gets. That is usually itself."""
+        return np.arange(dataset.num_examples(self.level))
+
+    def anchors(self, dataset: Dataset, ids: Array) -> Array:
+        """Return [examples, 1] nodes or graphs, or [examples, 2] pairs of nodes."""
         return ids[:, None]
 
     def examples(self, dataset: Dataset, ids: Array) -> Examples:
-        assert dataset.labels is not None
-        return Examples(ids, self.anchors(dataset.graph, ids), dataset.labels[ids])
+        time = rows(dataset.time, ids)
+        return Examples(
+            ids,
+            self.anchors(dataset, ids),
+            self.labels(dataset, ids),
+            time=None if time is None else time.astype(np.float64, copy=False),
+        )
 
-    def scored(self, ids: Array, rng: np.random.Generator) -> Array:
-        """Which of the examples in a held-out graph are scored."""
+    def labels(self, dataset: Dataset, ids: Array) -> Array:
+        assert dataset.labels is not None
+        return dataset.labels[ids]
+
+    def pick_scored(self, ids: Array, rng: np.random.Generator) -> Array:
+        """Return which of the examples in a held-out graph or region are scored."""
         return ids
 
-    def windows(self, dataset: Dataset, fold: Fold, stage: Stage) -> list[Array]:
-        """A stage's examples, in groups that each get a graph of their own."""
-        return [fold.examples[stage]]
-
-    def visible(self, dataset: Dataset, fold: Fold, stage: Stage, ids: Array) -> Graph:
-        """The edges from which the examples `ids` may be scored."""
-        return dataset.graph
-
-    def completed(self, view: View, fold: Fold, stage: Stage) -> View:
-        return view
+    def hides_links(self, stage: Stage) -> tuple[Stage, ...]:
+        """Return the parts whose examples are edges that a stage's graph must not have."""
+        return ()
 
     def before_edges_are_read(self, view: View) -> View:
-        """The training view for a chain that derives something from the edges, once."""
+        """Return the training view for a chain that derives something from the edges, once."""
         return view
-
-
-def time_windows(time: Array, fold: Fold) -> list[Array]:
-    """Training examples in periods about as long as the validation part; the first is only history."""
-    train = fold.examples.train
-    count = min(max(round(len(train) / len(fold.examples.val)), 2), _MAX_WINDOWS)
-    starts = np.sort(time[train])[np.arange(1, count) * len(train) // count]
-    period = starts.searchsorted(time[train], side="right")
-    windows = [train[period == index] for index in np.unique(period)]
-    if len(windows) < 2:
-        raise UserError(
-            "The training examples are all of about one time, so none can be learned from earlier "
-            "ones. Use split.by=random."
-        )
-    return windows[1:]

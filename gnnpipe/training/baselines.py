@@ -11,12 +11,15 @@ import torch
 
 from gnnpipe import ops
 from gnnpipe.data.schema import Labels
-from gnnpipe.graph import Graph, incidence, join_columns, offsets
+from gnnpipe.graph import Graph, incidence, join_columns, offsets, ranges
+from gnnpipe.graph.features import zero_rows
+from gnnpipe.graph.timeline import RunningSums
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Loaded, Matrix, loaded, map_rows, pick_rows, pieces
-from gnnpipe.sampling.common_neighbors import common_neighbors
-from gnnpipe.sampling.neighbor_sampler import NeighborSampler
-from gnnpipe.tasks.task import Views
+from gnnpipe.sampling.common_neighbors import common_neighbors, common_neighbors_before
+from gnnpipe.sampling.neighbor_sampler import ALL, NeighborSampler
+from gnnpipe.splits.split import Stage
+from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import Objective, merit
 
@@ -27,11 +30,13 @@ _ROWS = 20_000
 # Stopping conjugate gradients early regularises as a ridge penalty does.
 _ROUNDS = (2, 6, 20)
 _SPREAD_ROUNDS = 20
+# A mean over an end's edges is shrunk as if it had this many more, all average.
+_PRIOR_EDGES = 3
 # A candidate that needs larger arrays is no longer cheap, and is left out.
 _MOST_CELLS = 50_000_000
 
 
-def best_baseline(views: Views, objective: Objective, metric: str) -> dict[str, Any]:
+def best_baseline(views: dict[Stage, View], objective: Objective, metric: str) -> dict[str, Any]:
     """The candidate with the best validation score. Only that one is scored on the test part."""
 
     def score(predict: Predictor, view: View) -> dict[str, float]:
@@ -41,11 +46,15 @@ def best_baseline(views: Views, objective: Objective, metric: str) -> dict[str, 
             for name, function in objective.metrics.items()
         }
 
-    (val,), (test,) = views["val"], views["test"]
-    candidates = _CANDIDATES[val.level](views["train"], objective.labels)
+    val, test = views["val"], views["test"]
+    candidates = candidate_predictors(views["train"], objective.labels)
     scored = [(name, predict, score(predict, val)) for name, predict in candidates]
     name, predict, scores = max(scored, key=lambda found: merit(metric, found[2][metric]))
     return {"name": name, "val": scores, "test": score(predict, test)}
+
+
+def candidate_predictors(training: View, labels: Labels) -> Candidates:
+    return _CANDIDATES[training.level](training, labels)
 
 
 def _targets(encoded: Array, labels: Labels) -> Array:
@@ -60,10 +69,9 @@ def _targets(encoded: Array, labels: Labels) -> Array:
 
 
 def _linear(
-    name: str, inputs: Callable[[View], Matrix], training: list[View], labels: Labels
+    name: str, inputs: Callable[[View], Matrix], training: View, labels: Labels
 ) -> Candidates:
-    view = training[-1]
-    every = inputs(view)
+    view, every = training, inputs(training)
     most = min(_ROWS, _MOST_CELLS * len(view.examples) // max(1, every.size) + 1)
     picked = np.random.default_rng(0).permutation(len(view.examples))[:most]
     x, y = every[picked], _targets(view.examples.labels[picked], labels)
@@ -94,14 +102,15 @@ def _linear(
             yield name, partial(predict, weight)
 
 
-def _for_nodes(training: list[View], labels: Labels) -> Candidates:
+def _for_nodes(training: View, labels: Labels) -> Candidates:
     yield from _linear(
         "features",
         lambda view: pick_rows(view.graph.x, view.examples.anchors[:, 0]),
         training,
         labels,
     )
-    prior = _targets(training[-1].examples.labels, labels).mean(axis=0)
+    prior = _targets(training.examples.labels, labels).mean(axis=0)
+    # Validation and test usually share their graph.
     spread: dict[Graph, Array] = {}
 
     def propagate(view: View) -> Array:
@@ -110,11 +119,7 @@ def _for_nodes(training: list[View], labels: Labels) -> Candidates:
             start = np.zeros((view.graph.num_nodes, labels.outputs + 1), np.float32)
             known = _targets(view.known.labels, labels)
             start[view.known.anchors[:, 0]] = np.column_stack([known, np.ones(len(known))])
-            block = (
-                NeighborSampler(view.graph if view.timed else view.graph.undirected)
-                .whole()
-                .normalized
-            )
+            block = NeighborSampler(view.graph.undirected).whole().normalized
             state = seeds = torch.from_numpy(start)
             for _ in range(_SPREAD_ROUNDS):
                 state = ops.aggregate(block, state).lerp_(seeds, 0.2)
@@ -122,15 +127,31 @@ def _for_nodes(training: list[View], labels: Labels) -> Candidates:
         found = spread[view.graph][view.examples.anchors[:, 0]]
         return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
 
-    graph = training[-1].graph
+    def earlier_neighbors(view: View) -> Array:
+        """The mean of the labels that a node's neighbours have at its cut-off."""
+        cutoffs, (timeline, other) = view.cutoffs(view.examples), view.index.neighbors
+        own = view.examples.anchors[:, 0] + view.graph.num_nodes
+        starts, stops = timeline.ptr[own], timeline.stops(own, cutoffs)
+        example = np.arange(len(own)).repeat(stops - starts)
+        sums = _dated_sums(view, view.known.anchors, _targets(view.known.labels, labels))
+        heard = sums.before(other[ranges(starts, stops)] % view.graph.num_nodes, cutoffs[example])
+        found = incidence(example, len(own)) @ heard
+        return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
+
+    graph = training.graph
     if max(graph.num_nodes * labels.outputs, 4 * graph.num_edges) <= _MOST_CELLS:
-        yield "label_propagation", propagate
+        yield "label_propagation", propagate if training.history is None else earlier_neighbors
 
 
-def _for_edges(training: list[View], labels: Labels) -> Candidates:
-    prior = np.concatenate([_targets(view.examples.labels, labels) for view in training]).mean(
-        axis=0
-    )
+def _dated_sums(view: View, owners: Array, values: Array) -> RunningSums:
+    """Sum a row for each known label, and a one, at each of its [labels, k] `owners`."""
+    rows, times = np.column_stack([values, np.ones(len(values))]), owners.shape[1]
+    given = owners.ravel(), view.label_times.repeat(times), rows.repeat(times, axis=0)
+    return RunningSums(*given, view.graph.num_nodes)
+
+
+def _for_edges(training: View, labels: Labels) -> Candidates:
+    prior = _targets(training.examples.labels, labels).mean(axis=0)
 
     def endpoint_means(view: View) -> Array:
         """The prior, plus how each end's other edges deviate from it, shrunk where they are few."""
@@ -143,43 +164,67 @@ def _for_edges(training: list[View], labels: Labels) -> Candidates:
             effects[side] = (
                 owner
                 @ (left - effects[1 - side][ends[:, 1 - side]])
-                / (owner.sum(axis=1)[:, None] + 3)
+                / (owner.sum(axis=1)[:, None] + _PRIOR_EDGES)
             )
         u, v = view.examples.anchors.T
         effects = effects if view.graph.directed else effects.mean(axis=0)[None].repeat(2, axis=0)
         return prior + effects[0][u] + effects[1][v]
 
+    def earlier_means(view: View) -> Array:
+        """The same from the labels before each cut-off."""
+        ends, left = view.known.anchors, _targets(view.known.labels, labels) - prior
+        out = prior
+        for side, nodes in enumerate(view.examples.anchors.T):
+            sums = _dated_sums(view, ends[:, [side]] if view.graph.directed else ends, left)
+            found = sums.before(nodes, view.cutoffs(view.examples))
+            out = out + found[:, :-1] / (found[:, -1:] + _PRIOR_EDGES)
+        return out
+
+    def end_features(view: View, nodes: Array) -> Matrix:
+        x = pick_rows(view.graph.x, nodes)
+        if view.history is None:
+            return x
+        absent = view.index.is_absent(NodesAt(nodes, view.cutoffs(view.examples)))
+        return x if absent is None else zero_rows(x, absent)
+
     def features(view: View) -> Matrix:
-        u, v = (pick_rows(view.graph.x, end) for end in view.examples.anchors.T)
+        u, v = (end_features(view, end) for end in view.examples.anchors.T)
         ends = join_columns(u, v) if view.graph.directed else map_rows(operator.add, u, v)
         return ends if view.examples.x is None else join_columns(ends, view.examples.x)
 
-    yield "endpoint_means", endpoint_means
-    if (
-        len(training[-1].examples) * training[-1].graph.x.size
-        <= _MOST_CELLS * training[-1].graph.num_nodes
-    ):
+    yield "endpoint_means", endpoint_means if training.history is None else earlier_means
+    if len(training.examples) * training.graph.x.size <= _MOST_CELLS * training.graph.num_nodes:
         yield from _linear("features", features, training, labels)
 
 
-def _for_links(training: list[View], labels: Labels) -> Candidates:
-    def degree(view: View) -> Array:
-        return np.diff(view.graph.undirected.neighbors.ptr).astype(np.float64)
+def _for_links(training: View, labels: Labels) -> Candidates:
+    def degrees(view: View, nodes: Array, example: Array) -> Array:
+        """The degree of each node, as its example sees it."""
+        if view.history is None:
+            return np.diff(view.graph.undirected.neighbors.ptr)[nodes].astype(np.float64)
+        return view.index.neighbors[0].counts(nodes, view.cutoffs(view.examples)[example]) * 1.0
 
     def adamic_adar(view: View) -> Array:
-        ptr, shared = common_neighbors(view.graph, view.examples.anchors)
-        pair = np.arange(len(ptr) - 1).repeat(np.diff(ptr))
-        return np.bincount(pair, 1 / np.log(degree(view)[shared]), len(ptr) - 1)[:, None]
+        graph, pairs = view.graph, view.examples.anchors
+        if view.history is None:
+            ptr, shared = common_neighbors(graph, pairs)
+        else:
+            ptr, shared = common_neighbors_before(graph, pairs, view.cutoffs(view.examples), ALL)
+        pair = np.arange(len(pairs)).repeat(np.diff(ptr))
+        return np.bincount(pair, 1 / np.log(degrees(view, shared, pair).clip(min=2)), len(pairs))[
+            :, None
+        ]
+
+    def preferential_attachment(view: View) -> Array:
+        u, v = (degrees(view, end, np.arange(len(end))) for end in view.examples.anchors.T)
+        return (u * v)[:, None]
 
     yield "adamic_adar", adamic_adar
     # A bipartite graph's pairs share no neighbours.
-    yield (
-        "preferential_attachment",
-        lambda view: degree(view)[view.examples.anchors].prod(axis=1, keepdims=True),
-    )
+    yield "preferential_attachment", preferential_attachment
 
 
-def _for_graphs(training: list[View], labels: Labels) -> Candidates:
+def _for_graphs(training: View, labels: Labels) -> Candidates:
     @cache
     def pooled(view: View) -> Matrix:
         graph, count = view.graph, view.graph.num_nodes

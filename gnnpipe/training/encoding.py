@@ -11,15 +11,17 @@ from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.lazy import pick_rows
-from gnnpipe.tasks.task import Views
-from gnnpipe.tasks.view import BatchPlan, Examples, View
+from gnnpipe.splits.split import Stage
+from gnnpipe.tasks.history import NodesAt
+from gnnpipe.tasks.view import BatchPlan, View
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 
 
 def encode_views(
-    views: Views, training: Examples, dataset: Dataset, options: ObjectiveOptions
-) -> tuple[Views, Objective, Schema]:
-    level, graph = views["train"][-1].level, views["train"][-1].graph
+    views: dict[Stage, View], dataset: Dataset, options: ObjectiveOptions
+) -> tuple[dict[Stage, View], Objective, Schema]:
+    view = views["train"]
+    level, graph, training = view.level, view.graph, view.examples
     objective = options.fit(training.labels, dataset.whole_classes, level == "link")
     if level == "node" and dataset.node_columns:
         refuse_label_copies(
@@ -27,10 +29,11 @@ def encode_views(
         )
     refuse_label_copies(training.x, dataset.edge_columns, training.labels)
 
-    node_columns = fit_columns(graph.x, dataset.node_columns)
+    x = graph.x if view.fitted_nodes is None else pick_rows(graph.x, view.fitted_nodes)
+    node_columns = fit_columns(x, dataset.node_columns)
     schema = Schema(objective.labels, node_columns, fit_columns(graph.edge_x, dataset.edge_columns))
     graphs: dict[Graph, Graph] = {}
-    ready = {s: [encoded(v, dataset, schema, objective, graphs) for v in views[s]] for s in views}
+    ready = {s: encoded(views[s], dataset, schema, objective, graphs) for s in views}
     return ready, objective, schema
 
 
@@ -60,7 +63,8 @@ def measure(chain: Chain, view: View, schema: Schema) -> Schema:
     """Fills in the widths, from an augmented training view."""
     first = np.arange(1)
     step = chain.amend(BatchPlan(view, view.examples[first], training=False))
-    x, edge_x, own_x = step.features(first), view.inputs.edge_x, step.examples.x
+    at = NodesAt(first, None if view.history is None else view.cutoffs(step.examples))
+    x, edge_x, own_x = step.features(at), view.inputs.edge_x, step.examples.x
     if x.shape[1] == 0:
         raise UserError(
             "The nodes have no features. Add some, as with 'augment=[degree]' or 'augment=[constant]', "

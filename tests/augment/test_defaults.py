@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from gnnpipe.augment.known_labels import KnownLabels
-from gnnpipe.data.dataset import Dataset, make_graph, with_labels
+from gnnpipe.data.arrays import with_labels
+from gnnpipe.data.dataset import Dataset, make_graph
 from gnnpipe.graph.algorithms.spectral import eigenvectors
 from gnnpipe.tasks.view import BatchPlan, Examples, View
 from tests.support import from_networkx, prepare, random_dataset, random_graph, to_networkx

@@ -51,7 +51,7 @@ def test_npz():
         ({"node_labels": [0, 1]}, "a label for each of the 4 nodes"),
         ({"node_labels": np.array([{}] * 4)}, "plain arrays"),
         ({"edge_weights": [1, -1]}, "none below zero"),
-        ({"train_masks": np.ones((1, 4), bool)}, "Give all three"),
+        ({"train_masks": np.ones((1, 5), bool)}, "must be a mask over the 4"),
     ],
 )
 def test_bad_npz(changes, message):

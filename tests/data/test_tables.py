@@ -166,7 +166,7 @@ def test_a_copy_of_the_label_stops_the_run_until_it_is_listed(recode):
         ("1 2\n2 1\n2 3\n3 2\n1 2", "", False, 2),
         ("1 2\n2 1\n2 3\n2 3", "", True, 3),
         ("1 2\n2 1\n2 3", "dataset.directed=false", False, 2),
-        ("1 2 5\n2 1 6\n1 2 7\n1 2 5", "", True, 3),
+        ("1 2 5\n2 1 6\n1 2 7\n1 2 5", "", False, 3),
         ("1  2\n 2\t3 ", "dataset.directed=true", True, 2),
     ],
 )
@@ -212,13 +212,15 @@ def test_the_name_id_counts_only_where_the_edges_agree(offset, chosen):
     edges = pd.DataFrame(pairs, columns=["src", "dst"])
     nodes = pd.DataFrame({"id": range(4_000), "code": np.arange(4_000) + offset})
     tables = {"edges": edges.to_csv(index=False), "nodes": nodes.to_csv(index=False)}
-    assert load("task=link", **tables).settled["id"] == chosen
+    assert load("task=link", **tables).read_options["id"] == chosen
 
 
 def test_ends_are_found_in_a_long_table_whose_edges_are_local():
     steps = np.arange(400_000)
     edges = pd.DataFrame({"km": steps % 7 + 0.5, "here": steps, "there": steps + 1})
-    settled = load("task=link", "dataset.bipartite=false", edges=edges.to_csv(index=False)).settled
+    settled = load(
+        "task=link", "dataset.bipartite=false", edges=edges.to_csv(index=False)
+    ).read_options
     assert (settled["src"], settled["dst"]) == ("here", "there")
 
 

@@ -7,7 +7,8 @@ from torch_geometric.nn import dense_diff_pool
 from torch_geometric.utils import to_dense_adj
 
 from gnnpipe.augment.structure import VirtualNode
-from gnnpipe.data.dataset import Dataset, with_labels
+from gnnpipe.data.arrays import with_labels
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.nn.heads.diffpool import pool_dense, pool_sparse
 from gnnpipe.nn.heads.pool import nested_sum
 from gnnpipe.ops import Adjacency
@@ -28,7 +29,7 @@ from tests.support import (
 def predict(learner, loaders, graph, anchors, level):
     """The trained model's outputs on any graph."""
     examples = Examples(np.arange(len(anchors)), np.asarray(anchors), np.zeros(len(anchors)))
-    view = loaders["val"].chain.apply(View(level, graph, graph, examples, examples))
+    (view,) = loaders["val"].chain.apply(View(level, graph, graph, examples, examples))
     with torch.no_grad():
         batch = loaders["val"].batcher(BatchPlan(view, examples, False))
         return learner.model.eval()(batch)[0]

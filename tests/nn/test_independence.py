@@ -94,34 +94,34 @@ class TwoNodesAtMost(pyg.SAGEConv):
         return super().forward(x, edge_index)
 
 
-class GatedSecondHop(pyg.SAGEConv):
-    """It reads beyond the neighbours only once training has opened its gate."""
+class GatedMean(pyg.SAGEConv):
+    """It reads the whole batch only once training has opened its gate."""
 
     def __init__(self, in_channels, out_channels):
         super().__init__(in_channels, out_channels)
         self.gate = nn.Parameter(torch.zeros(()))
 
     def forward(self, x, edge_index):
-        return super().forward(x + self.gate * self.propagate(edge_index, x=(x, x)), edge_index)
+        return super().forward(x + self.gate * x.mean(0), edge_index)
 
 
 @pytest.mark.parametrize(
     ("conv", "expected"),
     [
-        (layers.GCN, True),
-        (pyg.SAGEConv, True),
-        (pyg.GraphConv, True),
-        (partial(pyg.GATConv, heads=2, dropout=0.5), True),
+        (layers.GCN, False),
+        (pyg.SAGEConv, False),
+        (pyg.GraphConv, False),
+        (partial(pyg.GATConv, heads=2, dropout=0.5), False),
         (partial(pyg.ChebConv, K=2), False),
         (pyg.GCNConv, False),
         (pyg.TAGConv, False),
-        (partial(pyg.GPSConv, conv=None), False),
-        (GatedSecondHop, False),
-        (TwoNodesAtMost, False),
+        (partial(pyg.GPSConv, conv=None), True),
+        (GatedMean, True),
+        (TwoNodesAtMost, True),
     ],
 )
 def test_the_reach_of_a_conv_is_found(conv, expected):
-    assert model(conv).encoder.reads_only_neighbors is expected
+    assert model(conv).encoder.mixes_graphs is expected
 
 
 def test_the_probe_changes_neither_weights_nor_random_state(monkeypatch):
@@ -130,5 +130,5 @@ def test_the_probe_changes_neither_weights_nor_random_state(monkeypatch):
         return model(pyg.GENConv).state_dict(), torch.get_rng_state()
 
     probed = built()
-    monkeypatch.setattr("gnnpipe.nn.pyg_adapter.reads_only_neighbors", lambda *_: False)
+    monkeypatch.setattr("gnnpipe.nn.pyg_adapter.mixes_graphs", lambda *_: False)
     torch.testing.assert_close(probed, built(), atol=0, rtol=0)

@@ -30,7 +30,6 @@ SAME_INPUTS = [
     "node_kfold",
     "edge_undirected",
     "edge_directed",
-    "edge_split_file",
     "edge_npz",
     "link_table",
     "link_synthetic",
@@ -38,7 +37,13 @@ SAME_INPUTS = [
     "graph_molecules",
 ]
 # An example of these runs sees other inputs than it did in their release.
-OTHER_INPUTS = ["edge_guessed_directed", "timed_node", "timed_edge", "timed_link"]
+OTHER_INPUTS = [
+    "edge_guessed_directed",
+    "edge_split_file",
+    "timed_node",
+    "timed_edge",
+    "timed_link",
+]
 QUERIES = ["node_kfold_last_fit", "link_table_pairs", "link_table_top_k"]
 
 
@@ -103,7 +108,11 @@ def joined(old, new, name):
 
     def keyed(table):
         keys = ["|".join(row if ordered else sorted(row)) for row in table[ids].to_numpy()]
-        values = table[old.columns.drop(ids)].assign(key=keys).drop_duplicates()
+        values = (
+            table[old.columns.drop(ids).intersection(table.columns)]
+            .assign(key=keys)
+            .drop_duplicates()
+        )
         return values.reset_index(names="row")
 
     old, new = keyed(old), keyed(new)
@@ -144,8 +153,9 @@ def test_an_old_run_opens_and_reports(release, name):
 
 
 @pytest.mark.parametrize("query", SAME_INPUTS + QUERIES)
-def test_an_old_run_predicts_as_its_release_did(release, query):
+def test_an_old_run_predicts_as_its_release_did(release, query, capsys):
     old, new = release.predictions(query)
+    assert "An earlier release" not in capsys.readouterr().out
     pairs = joined(old, new, query)
     agree = pd.Series(True, pairs.index)
     for name in (name for name in old if f"{name}_old" in pairs):
@@ -160,9 +170,25 @@ def test_an_old_run_predicts_as_its_release_did(release, query):
 
 
 @pytest.mark.parametrize("name", OTHER_INPUTS)
-def test_an_old_run_whose_inputs_have_changed_predicts_every_example(release, name):
+def test_an_old_run_whose_inputs_have_changed_keeps_its_split_and_says_so(release, name, capsys):
     pairs = joined(*release.predictions(name), name)
     assert np.isfinite(pairs["probability_new"].astype(float)).all()
+    assert (pairs["part_old"] == pairs["part_new"]).groupby(pairs["row_old"]).any().all()
+    assert "follows today's rule of visibility" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "role"), [("timed_edge", "edges"), ("timed_node", "nodes")])
+def test_an_old_timed_run_no_longer_sees_later_rows(release, name, role):
+    run = gnnpipe.load(release.copy(name))
+    files = dict(word.removeprefix("dataset.").split("=") for word in release.data_files(name))
+    table = pd.read_csv(files[role])
+    time, label = ("time", "fraud") if role == "edges" else ("joined", "team")
+    is_early = table[time] < "2024-01-25"
+    other = table.assign(**{label: table[label].where(is_early, table[label].iloc[0])})
+    other = other[is_early | (role == "nodes")]
+    before, after = (run.predict(dataset=files | {role: rows}) for rows in (table, other))
+    after = after[is_early] if role == "nodes" else after
+    np.testing.assert_allclose(before.probability[is_early], after.probability, atol=1e-5)
 
 
 def test_an_old_config_gets_every_key_of_today(release):

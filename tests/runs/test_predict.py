@@ -103,7 +103,7 @@ def test_a_new_graph_replays_the_schema():
     )
     after = run.predict(dataset={"edges": EDGES, "nodes": nodes})
     assert (after.customer[0], set(after.part)) == ("A", {"new"})
-    np.testing.assert_allclose(after.probability_yes[1:], before.probability_yes, atol=1e-5)
+    np.testing.assert_allclose(after.probability_yes[:0:-1], before.probability_yes, atol=1e-5)
     with pytest.raises(gnnpipe.UserError, match="a column 'plan'"):
         run.predict(dataset={"edges": EDGES, "nodes": nodes.drop(columns="plan")})
     with pytest.raises(gnnpipe.UserError, match="only fits the nodes"):
@@ -119,8 +119,8 @@ def test_new_molecules():
     run = train(task="graph", dataset={"name": "molecules", "path": chains})
     Path("new.csv").write_text("smiles\nc1ccccc1\nCCO\n")
     table, own = run.predict("dataset.path=new.csv"), run.predict(dataset={"path": chains})
-    assert table.smiles.tolist() == ["CCO", "c1ccccc1"]
-    assert table.prediction[0] == pytest.approx(
+    assert table.smiles.tolist() == ["c1ccccc1", "CCO"]
+    assert table.prediction[1] == pytest.approx(
         own.query("smiles == 'CCO'").prediction.item(), abs=1e-3
     )
 

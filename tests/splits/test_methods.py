@@ -4,14 +4,16 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from gnnpipe.data.dataset import Dataset, make_graph
 from gnnpipe.errors import UserError
 from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.split import STAGES, Split
 from tests.support import pipeline, prepare, random_dataset, to_networkx
 
 
-def divide(units, *settings):
-    return pipeline(*(f"split.{setting}" for setting in settings)).setting.divide(units)[1]
+def divide(items, *settings):
+    folds = pipeline(*(f"split.{setting}" for setting in settings)).setting.divide(items)
+    return [fold.examples for fold in folds]
 
 
 def sizes(split):
@@ -88,10 +90,15 @@ def test_file(tmp_path):
     (tmp_path / "folds.json").write_text(
         json.dumps([{"train": [3, 2], "val": [1], "test": [0]}, nested])
     )
-    splits = divide(SplitItems(np.arange(4)), "path=folds.json")
+    line = pipeline("split.path=folds.json")
+
+    def nodes(count):
+        return Dataset(make_graph([0, count], [], directed=False), np.zeros(count))
+
+    splits = [fold.examples for fold in line.split(nodes(4))]
     assert [split.train.tolist() for split in splits] == [[2, 3], [0, 1]]
     with pytest.raises(UserError, match="0 to 2"):
-        divide(SplitItems(np.arange(3)), "path=folds.json")
+        line.split(nodes(3))
 
 
 def test_overlapping_parts_are_refused():

@@ -19,7 +19,7 @@ def hidden(dataset, *overrides):
 
 def test_adamic_adar_matches_networkx():
     views, objective = hidden(random_dataset("link", degree=8), "task=link")
-    (test,), predict = (
+    test, predict = (
         views["test"],
         dict(baselines._for_links(views["train"], objective.labels))["adamic_adar"],
     )
@@ -37,7 +37,7 @@ def test_features_alone_match_least_squares():
     x = dataset.graph.x
     y = x @ np.arange(5.0) + np.random.default_rng(0).normal(size=len(x))
     views, objective = hidden(replace(dataset, labels=y, whole_classes=False))
-    train, test = (views[stage][0].examples.ids for stage in ("train", "test"))
+    train, test = (views[stage].examples.ids for stage in ("train", "test"))
     expected = sk.root_mean_squared_error(
         y[test], LinearRegression().fit(x[train], y[train]).predict(x[test])
     )

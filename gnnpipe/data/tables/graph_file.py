@@ -25,7 +25,9 @@ def read_graph_file(path: Path, **settings: Any) -> Dataset:
         raise UserError(f"Cannot read {path.name} as {read.__name__}: {error!r}") from error
     options = TableReader(src="source", dst="target", id="id", bipartite=False, **settings)
     if options.directed is None:
-        options = replace(options, directed=records.directed)
+        # New data is read as the model's own was.
+        trained = options.request.directed
+        options = replace(options, directed=records.directed if trained is None else trained)
     with reading() as reader:
         tables: dict[Role, Table] = {
             "nodes": reader.from_records(records.nodes, f"the nodes of {path.name}", ["id"]),
@@ -33,7 +35,4 @@ def read_graph_file(path: Path, **settings: Any) -> Dataset:
                 records.edges, f"the edges of {path.name}", ["source", "target"]
             ),
         }
-        dataset = options.assemble(tables)
-    return replace(
-        dataset, settled={key: dataset.settled[key] for key in settings.keys() & dataset.settled}
-    )
+        return options.assemble(tables)

@@ -61,6 +61,8 @@ class TableOptions(Source):
 @dataclass(frozen=True, kw_only=True)
 class GraphOptions(TableOptions):
     time: ColumnName | None = None
+    node_time: ColumnName | None = None
+    edge_time: ColumnName | None = None
     weight: ColumnName | None = None
     features: list[ColumnName] | None = None
     ignore: list[ColumnName] = field(default_factory=list)

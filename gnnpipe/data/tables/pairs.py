@@ -1,23 +1,52 @@
 """A table of pairs to score, in a dataset's own ids."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.dataset import Dataset, Request
+from gnnpipe.data.durations import looks_like_unix_time
+from gnnpipe.data.schema import Column
 from gnnpipe.data.tables import roles
+from gnnpipe.data.tables.columns import read_features
 from gnnpipe.data.tables.layout import simplified
-from gnnpipe.data.tables.table import reading
+from gnnpipe.data.tables.row_ids import id_columns, read_ids
+from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.times import read_time
+from gnnpipe.data.tables.values import Spelling
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
+from gnnpipe.lazy import as_dense
 
 
-def read_pairs(source: Any, dataset: Dataset, settings: dict[str, Any]) -> Array:
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs to score, with what their table says about each.
+
+    Attributes:
+        x: Their own features, raw, and `columns` what those are.
+        ids: The columns that identify a row, as the user gave them.
+    """
+
+    ends: Array
+    time: Array | None
+    x: Array | None
+    columns: tuple[Column, ...]
+    ids: dict[str, Any]
+
+
+def read_pairs(
+    source: Any, dataset: Dataset, settings: dict[str, Any], request: Request, timed: bool
+) -> Pairs:
+    """Read a file or DataFrame of pairs. `settings` are the keys under which the data was read."""
+    spelling = Spelling(settings.get("decimal"), settings.get("day_first"))
+    features = [column.name for column in dataset.edge_columns]
     graph, names = dataset.graph, dataset.names
     ids = (np.arange(graph.num_nodes) if names.nodes is None else names.nodes).astype(str)
     titles = [names.title(part) for part in ("src", "dst")]
-    expected = roles.HEADER_WORDS | set(map(simplified, titles))
+    expected = roles.HEADER_WORDS | set(map(simplified, [*titles, *features, names.title("time")]))
     with reading() as reader:
         encoding = settings.get("encoding", "utf-8")
         table = reader.read(
@@ -27,11 +56,18 @@ def read_pairs(source: Any, dataset: Dataset, settings: dict[str, Any]) -> Array
             raise UserError(f"{table.title} has no pairs.")
         free = list(range(len(table.names)))
         owner: Any = 0
+        shown: dict[int, str] = {}
         if names.graphs is not None:
             free.remove(column := table.require(names.title("graph_id")))
+            shown[column] = names.title("graph_id")
             owner = pd.Index(names.graphs.astype(str)).get_indexer(
                 table.fetch(table.text(column), "")
             )
+        time = None
+        if timed and (dated := _time_column(table, names.title("time"), free)) is not None:
+            free.remove(dated)
+            shown[dated] = table.names[dated] if table.has_header else "time"
+            time = _times(table, dated, dataset, spelling)
         named = all(table.position(title) is not None for title in titles)
         ends = roles.ends(table, titles[0] if named else None, titles[1] if named else None, free)
 
@@ -49,4 +85,52 @@ def read_pairs(source: Any, dataset: Dataset, settings: dict[str, Any]) -> Array
                     "add the node to the data with dataset.nodes=FILE."
                 )
             pairs.append(found)
-    return np.stack(pairs, axis=1).astype(np.int32)
+        shown |= dict(zip(ends, titles, strict=True))
+        free = [column for column in free if column not in ends]
+        x, columns, used = None, tuple[Column, ...](), list[int]()
+        if request.level == "edge" and graph.edge_x is not None:
+            x, columns, used = _features(table, free, dataset, spelling)
+        labels = [table.position(name) for name in names.labels]
+        others = id_columns(table, [*shown, *used, *(c for c in labels if c is not None)])
+        row_ids = read_ids(table, shown, others, request)
+    return Pairs(np.stack(pairs, axis=1).astype(np.int32), time, x, columns, row_ids)
+
+
+def _time_column(table: Table, title: str, free: list[int]) -> int | None:
+    """Return the column named as in training or as usual, or the last of three unnamed ones."""
+    if not table.has_header:
+        return free[-1] if len(free) == 3 else None
+    found = table.position(title)
+    return roles.find(table, "time", None, free) if found is None else found
+
+
+def _times(table: Table, column: int, dataset: Dataset, spelling: Spelling) -> Array:
+    time, is_date = read_time(table, column, np.arange(table.rows), spelling)
+    assert dataset.time is not None
+    if is_date != dataset.has_dates and not looks_like_unix_time(dataset.time if is_date else time):
+        kind = "dates" if dataset.has_dates else "plain numbers"
+        raise UserError(f"The data's times are {kind}, and {table.where(0, column)} is not.")
+    return time
+
+
+def _features(
+    table: Table, free: list[int], dataset: Dataset, spelling: Spelling
+) -> tuple[Array, tuple[Column, ...], list[int]]:
+    """Return the pairs' features, what they are, and the columns that they were read from."""
+    if dataset.edge_columns:
+        kinds = {column.name: column.kind for column in dataset.edge_columns}
+        found = read_features(table, [], spelling, asked_for=True, kinds=kinds, dense=True)
+        x = np.hstack([as_dense(matrix) for _, matrix in found], dtype=np.float32)
+        return x, tuple(column for column, _ in found), [table.require(name) for name in kinds]
+    # Features that came as an array have no names, so they go by their order.
+    assert dataset.graph.edge_x is not None
+    used = [column for column in free if not roles.looks_like_id(table.names[column])]
+    if len(used) != (width := dataset.graph.edge_x.shape[1]):
+        raise UserError(
+            f"This model reads {width} feature(s) of each edge, and {table.title} has {len(used)} "
+            "beside its ids. Give them in the order of the data's edge features."
+        )
+    x = np.column_stack([spelling.read(table, column, "number").numbers for column in used])
+    if len(blank := np.argwhere(np.isnan(x))):
+        raise UserError(f"{table.where(blank[0, 0], used[blank[0, 1]])} is empty. Fill it in.")
+    return x.astype(np.float32), (), used

@@ -1,4 +1,4 @@
-"""The part that each column of the tables plays."""
+"""The role that each column of the tables plays."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from gnnpipe.console import say
 from gnnpipe.data.dataset import Names
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import Feature, read_features
+from gnnpipe.data.tables.layout import simplified
 from gnnpipe.data.tables.nodes import Numbering
 from gnnpipe.data.tables.options import GraphOptions, Role, listed
 from gnnpipe.data.tables.table import ColumnName, Table
@@ -13,13 +14,13 @@ from gnnpipe.errors import UserError, unknown
 
 
 class ColumnRoles:
-    """A column that plays no part is a feature."""
+    """A column that plays no role is a feature."""
 
     def __init__(self, options: GraphOptions, tables: dict[Role, Table], own: Role) -> None:
         self.options, self.tables, self.own = options, tables, own
         self.free = {role: list(range(len(table.names))) for role, table in tables.items()}
         self.asked_for = self._anywhere(options.features or [])
-        self._anywhere(options.ignore)
+        self.ignored = self._anywhere(options.ignore)
         predicting, table = options.request.kinds is not None, tables.get(own)
 
         def named(role: Role, part: str, guess: bool = True) -> int | None:
@@ -46,10 +47,7 @@ class ColumnRoles:
             if c is not None and graph_id["edges"] is not None
         }
         self.weight = named("edges", "weight")
-        absent = table is None or (
-            predicting and table.position(options.time or "") is None and options.time != 0
-        )
-        self.time = None if absent else named(own, "time", guess=own == "edges")
+        self.time = self._times(predicting)
         self.ends = roles.ends(tables["edges"], options.src, options.dst, self.free["edges"])
         for end in self.ends:
             self._take("edges", end)
@@ -75,6 +73,46 @@ class ColumnRoles:
                     f"The label '{tables[own].names[column]}' cannot also be an id, a weight or a feature."
                 )
 
+    def _times(self, predicting: bool) -> dict[Role, int]:
+        """Return each table's time column. Those of the graph count only if the examples have one."""
+        options, own = self.options, self.own
+        by_table: dict[Role, ColumnName | None] = {
+            "nodes": options.node_time,
+            "edges": options.edge_time,
+        }
+        for role, name in by_table.items():
+            if name is not None and (role not in self.tables or own == "graphs"):
+                raise UserError(
+                    f"dataset.{role[:-1]}_time needs a table of {role}, and no task=graph."
+                )
+        given = by_table.get(own) if options.time is None else options.time
+        table, column = self.tables.get(own), None
+        if table is not None and predicting:
+            column = None if given is None else table.position(given)
+        elif table is not None and (given is not None or own == "edges"):
+            column = roles.find(table, "time", given, self.free[own])
+        found: dict[Role, int] = {} if column is None else {own: column}
+        other: Role = "nodes" if own == "edges" else "edges"
+        if not found and by_table[other] is not None and not predicting:
+            raise UserError(
+                f"dataset.{other[:-1]}_time needs a time for the {own} too: set dataset.time."
+            )
+        if not found:
+            return found
+        self._take(own, found[own])
+        if own != "graphs" and other in self.tables:
+            # It stays a feature as well: an age can say much.
+            name, table = by_table[other], self.tables[other]
+            same_name = self.tables[own].names[found[own]]
+            if name is None and table.has_header and table.position(same_name) is not None:
+                name = None if table.position(same_name) in self.ignored[other] else same_name
+            usable = [c for c in range(len(table.names)) if c not in self.ignored[other]]
+            if (
+                column := roles.find(table, "time", name, usable, f"{other[:-1]}_time")
+            ) is not None:
+                found[other] = column
+        return found
+
     def features(self, role: Role) -> list[Feature]:
         options, replayed = self.options, self.options.request.kinds
         kinds = (
@@ -94,28 +132,56 @@ class ColumnRoles:
             self.tables[role], columns, options.spelling, asked_for, kinds, dense=role == "edges"
         )
 
-    def settled(self) -> dict[str, Any]:
+    def read_options(self) -> dict[str, Any]:
         edges = self.tables["edges"].names
         own = self.tables[self.own].names if self.own in self.tables else []
+        times = {role: self.tables[role].names[column] for role, column in self.time.items()}
         return {
             "src": edges[self.ends[0]],
             "dst": edges[self.ends[1]],
             "id": None if self.id is None else self.tables["nodes"].names[self.id],
             "graph_id": edges[self.graph_id["edges"]] if self.graph_id else None,
             "label": [own[column] for column in self.labels],
-            "time": None if self.time is None else own[self.time],
+            "time": times.pop(self.own, None),
+            **{f"{role[:-1]}_time": name for role, name in times.items()},
             "weight": None if self.weight is None else edges[self.weight],
         }
 
     def names(self, numbering: Numbering) -> Names:
-        settled = self.settled()
+        options = self.read_options()
         titles = {
-            k: v for k in ("src", "dst", "id", "graph_id") if (v := settled[k]) and not v.isdigit()
+            k: v
+            for k in ("src", "dst", "id", "graph_id", "time")
+            if (v := options[k]) and not v.isdigit()
         }
-        return Names(numbering.ids, numbering.graph_ids, titles, tuple(settled["label"]))
+        request, types = self.options.request, {}
+        for role in self.tables if request.row_ids else ():
+            for part, column in self.keys(role).items():
+                types[part] = self.tables[role].as_given(column, request.text_ids).dtype
+        return Names(numbering.ids, numbering.graph_ids, titles, tuple(options["label"]), types)
+
+    def keys(self, role: Role) -> dict[str, int]:
+        """Return the columns of a table that name graphs and nodes."""
+        own = {"edges": {"src": self.ends[0], "dst": self.ends[1]}, "nodes": {"id": self.id}}
+        found = {"graph_id": self.graph_id.get(role)} | own.get(role, {})  # type: ignore[operator]
+        return {part: column for part, column in found.items() if column is not None}
+
+    def hint_at_dates(self, features: dict[Role, list[Feature]]) -> None:
+        """Point out dates that could be the time, since without one nothing keeps the future out."""
+        wanted: list[Role] = ["nodes", "edges"] if self.own in self.time else [self.own]
+        for role in (role for role in wanted if role not in self.time and role in features):
+            for column, _ in features[role]:
+                if column.kind == "date" or simplified(column.name) in roles.USUAL["time"]:
+                    key = "time" if role == self.own else f"{role[:-1]}_time"
+                    say(
+                        f"  Hint: '{column.name}' is a feature, not the time. If it says when a row "
+                        f"came to be, set dataset.{key}={column.name} to keep later rows out of sight."
+                    )
 
     def report(self) -> None:
-        parts = {part: ", ".join(listed(names)) for part, names in self.settled().items() if names}
+        parts = {
+            part: ", ".join(listed(names)) for part, names in self.read_options().items() if names
+        }
         say("Columns: " + "; ".join(f"{part}: {names}" for part, names in parts.items()))
         if unused := [
             self.tables["graphs"].names[column] for column in self.free.get("graphs", ())

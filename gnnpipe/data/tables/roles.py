@@ -43,13 +43,15 @@ def looks_like_id(name: str) -> bool:
     return bool(re.search(r"(^|[\W_])(?i:id|index|key)\d*$|[a-z]I[dD]$|^$|^Unnamed", name))
 
 
-def find(table: Table, role: str, given: ColumnName | None, free: list[int]) -> int | None:
+def find(
+    table: Table, role: str, given: ColumnName | None, free: list[int], key: str | None = None
+) -> int | None:
     """The given column, or else the one among `free` that has a usual name for the role."""
     if given is not None:
         return table.require(given)
     found = [column for column in free if simplified(table.names[column]) in USUAL[role]]
     if len(found) > 1:
-        raise ambiguous(table, role, found)
+        raise ambiguous(table, key or role, found)
     return found[0] if found else None
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.console import say
-from gnnpipe.data.dataset import Dataset, Names
+from gnnpipe.data.dataset import Dataset, Names, Rows
 from gnnpipe.data.molecules import from_smiles
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import read_labels
 from gnnpipe.data.tables.options import TableOptions
+from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
 from gnnpipe.data.tables.table import ColumnName, reading
 
 _ROWS_NAMED = 20
@@ -35,6 +36,9 @@ class Molecules(TableOptions):
                 else None
             )
             smiles, columns = table.fetch(table.text(column), ""), self.split_columns(table)
+            others = id_columns(table, [column, *label_columns])
+            ids = read_ids(table, {column: table.names[column]}, others, self.request)
+            text_ids = text_columns(table, others)
 
         # Sorted, so that the order of the rows has no effect.
         ties = [] if labels is None else list(np.atleast_2d(labels.T))
@@ -47,11 +51,13 @@ class Molecules(TableOptions):
                 len(invalid) > _ROWS_NAMED
             )
             say(f"  {table.title}: left out {len(invalid):,} invalid SMILES, in data rows {shown}")
-        kept = order[valid]
+        kept, example = order[valid], np.full(len(smiles), -1)
+        example[kept] = np.arange(len(kept))
         return replace(
             dataset,
             labels=None if labels is None else labels[kept],
             columns=dataset.columns | {name: values[kept] for name, values in columns.items()},
             names=Names(None, smiles[kept], {"graph_id": table.names[column]}, tuple(names)),
-            settled={"smiles": table.names[column], "label": names},
+            rows=Rows(example, ids),
+            read_options={"smiles": table.names[column], "label": names, "text_ids": text_ids},
         )

@@ -8,19 +8,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.console import say
-from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.data.dataset import Dataset, Rows, make_graph
+from gnnpipe.data.edge_rows import graph_values, looks_directed, renumber, sort_rows
 from gnnpipe.data.tables.columns import Feature, read_labels, read_node_features
-from gnnpipe.data.tables.edges import settle_edges
 from gnnpipe.data.tables.nodes import Numbering, number_nodes, rows_of
 from gnnpipe.data.tables.options import GraphOptions, Role
 from gnnpipe.data.tables.parts import ColumnRoles
+from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
 from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.times import date_unlisted_nodes, read_times
 from gnnpipe.errors import UserError
-from gnnpipe.graph import join_columns, rows
+from gnnpipe.graph import Graph, join_columns, rows
 from gnnpipe.hints import Array
 from gnnpipe.lazy import LazyRows, Matrix, as_dense, map_rows
 
 _TABLE_OF: dict[str, Role] = {"node": "nodes", "edge": "edges", "link": "edges", "graph": "graphs"}
+_FEATURED: tuple[Role, ...] = ("nodes", "edges")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class TableReader(GraphOptions):
             self.bipartite,
         )
         parts.report()
-        row: dict[str, Array] = {
+        row: dict[Role, Array] = {
             "edges": np.flatnonzero(np.minimum(*numbering.edges.T) >= 0).astype(np.int32)
         }
         if parts.id is not None:
@@ -54,74 +57,120 @@ class TableReader(GraphOptions):
             row["graphs"] = rows_of(numbering.graphs, len(numbering.node_ptr) - 1, cell)
         _report_nodes(numbering, row, tables["edges"], parts.ends)
 
-        described = self._described(tables[own], parts) if own in tables else {}
-        node_blocks = [(c, _at(m, row["nodes"])) for c, m in parts.features("nodes")]
-        node_blocks += self._other_node_features(numbering, row.get("nodes"))
-        edge_blocks = parts.features("edges")
-        dense = [as_dense(matrix) for _, matrix in edge_blocks]
-        edge_x = np.hstack(dense, dtype=np.float32) if dense else None
-        weight = None if parts.weight is None else self._weights(tables["edges"], parts.weight)
-
-        graph = make_graph(
-            numbering.node_ptr,
-            rows(numbering.edges, row["edges"]),
-            directed=True,
-            node_type=numbering.side,
-        )
-        per_edge = [weight, edge_x, *(described.values() if own == "edges" else ())]
-        # Only a task about edges has a use for their direction that outweighs the lost messages.
-        may_be_directed = own == "edges" and numbering.side is None
-        directed = self.directed if may_be_directed else bool(self.directed)
-        values = [rows(array, row["edges"]) for array in per_edge if array is not None]
-        keep, directed = settle_edges(graph, values, directed)
-        row["edges"] = row["edges"][keep]
-        graph = replace(
-            graph.keep_edges(keep),
-            directed=directed,
-            x=_joined([graph.x, *(matrix for _, matrix in node_blocks)]),
-            weight=rows(weight, row["edges"]),
-            edge_x=rows(edge_x, row["edges"]),
-        )
-
-        described = {name: _at(values, row[own]) for name, values in described.items()}
-        labels, time = described.pop("labels", None), described.pop("time", None)
-        return Dataset(
-            graph,
-            labels,
-            time=None if time is None else np.nan_to_num(time, nan=np.nanmax(time)),
-            columns={name.removeprefix("column "): values for name, values in described.items()},
-            node_columns=tuple(column for column, _ in node_blocks),
-            edge_columns=tuple(column for column, _ in edge_blocks),
-            names=parts.names(numbering),
-            settled=parts.settled()
-            | {"directed": directed, "bipartite": numbering.side is not None},
-        )
-
-    def _described(self, table: Table, parts: ColumnRoles) -> dict[str, Array]:
-        """What the splitter and the metrics get, by row."""
-        described = {f"column {name}": values for name, values in self.split_columns(table).items()}
+        features = {role: parts.features(role) for role in _FEATURED}
+        if self.request.kinds is None:
+            parts.hint_at_dates(features)
+        node_features = [(column, _at(x, row["nodes"])) for column, x in features["nodes"]]
+        node_features += self._other_node_features(numbering, row.get("nodes"))
+        times, has_dates = read_times(tables, parts.time, row, self.spelling)
+        labels = None
         if parts.labels:
-            described["labels"] = read_labels(table, parts.labels, self.spelling, self.missing)
-        if parts.time is not None:
-            values = self.spelling.read(table, parts.time)
-            time = (
-                values.numbers
-                if values.kind != "text"
-                else self.spelling.read(table, parts.time, "date").numbers
-            )
-            if np.isnan(time).any():
-                raise UserError(
-                    f"{table.where(int(np.isnan(time).argmax()), parts.time)} has no time. Fill it in, "
-                    "or list the column in dataset.ignore."
-                )
-            described["time"] = time
-        return described
+            labels = read_labels(tables[own], parts.labels, self.spelling, self.missing)
 
-    def _weights(self, table: Table, column: int) -> Array:
-        weight = self.spelling.read(table, column, "number").numbers
+        listed = self._listed_edges(numbering, parts, features["edges"], times, row["edges"])
+        tie_breaks = rows(labels, row["edges"]) if own == "edges" else None
+        dataset, order = self._merged_edges(listed, tie_breaks)
+        row["edges"] = row["edges"][order]
+        graph = replace(dataset.graph, x=_joined([listed.x, *(x for _, x in node_features)]))
+        time = _at(times[own], row[own]) if own in times else None
+        if "nodes" in times:
+            node_time = _at(times["nodes"], row["nodes"])
+            node_time = date_unlisted_nodes(node_time, graph.edges, graph.edge_time)
+            graph, time = replace(graph, node_time=node_time), node_time if own == "nodes" else time
+
+        columns = self.split_columns(tables[own]) if own in tables else {}
+        dataset = replace(
+            dataset,
+            graph=graph,
+            labels=None if labels is None else _at(labels, row[own]),
+            time=time,
+            has_dates=has_dates,
+            columns={name: _at(values, row[own]) for name, values in columns.items()},
+            node_columns=tuple(column for column, _ in node_features),
+            edge_columns=tuple(column for column, _ in features["edges"]),
+            names=parts.names(numbering),
+            read_options=parts.read_options() | {"bipartite": numbering.side is not None},
+        )
+        return self._with_rows(dataset, parts, numbering, row["edges"])
+
+    def _listed_edges(
+        self,
+        numbering: Numbering,
+        parts: ColumnRoles,
+        features: list[Feature],
+        times: dict[Role, Array],
+        row: Array,
+    ) -> Graph:
+        """Return a directed graph with an edge for each of the rows `row`."""
+        edges = rows(numbering.edges, row)
+        graph = make_graph(numbering.node_ptr, edges, directed=True, node_type=numbering.side)
+        dense = [as_dense(matrix) for _, matrix in features]
+        table = parts.tables["edges"]
+        return replace(
+            graph,
+            weight=None if parts.weight is None else self._weights(table, parts.weight, row),
+            edge_x=rows(np.hstack(dense, dtype=np.float32), row) if dense else None,
+            edge_time=rows(times.get("edges"), row),
+        )
+
+    def _merged_edges(self, listed: Graph, labels: Array | None) -> tuple[Dataset, Array]:
+        """Return the graph and its edge examples, and the order into which the rows were sorted."""
+        level, directed = self.request.level, self.directed
+        about_edges = level in ("edge", "link")
+        if directed is None:
+            directed = self.request.directed if about_edges else False
+        if directed is None:
+            # Only a task about edges has a use for their direction that outweighs the lost messages.
+            directed = listed.node_type is None and looks_directed(listed)
+        found = sort_rows(listed.edges, graph_values(listed), labels)
+        # A labelled or dated row is an event of its own. Other repeats say nothing new.
+        keep_repeats = level == "edge" or (level == "link" and listed.edge_time is not None)
+        kept, edge_of = renumber(found.edge_rows(directed, keep_repeats))
+        graph = replace(
+            listed.keep_edges(found.order.take(kept)),
+            directed=directed,
+            guessed_direction=self.directed is None,
+        )
+        merged = listed.num_edges - graph.num_edges
+        loops = np.count_nonzero(graph.edges[:, 0] == graph.edges[:, 1])
+        say(
+            f"  Edges are {'directed' if directed else 'undirected'}; {merged:,} row(s) repeat "
+            f"another's edge; {loops:,} loop(s) kept"
+        )
+        if not (about_edges and merged):
+            return Dataset(graph), found.order
+        return Dataset(graph, pairs=rows(listed.edges, found.order), edge_of=edge_of), found.order
+
+    def _with_rows(
+        self, dataset: Dataset, parts: ColumnRoles, numbering: Numbering, edge_rows: Array
+    ) -> Dataset:
+        """Record which example each row of the task's own table is, and its id columns."""
+        own, tables = parts.own, parts.tables
+        text = [n for r in tables for n in text_columns(tables[r], parts.keys(r).values())]
+        if own not in tables:
+            return dataset
+        table, keys, others = tables[own], parts.keys(own), []
+        titles = {column: dataset.names.title(part) for part, column in keys.items()}
+        example = numbering.listed if own == "nodes" else numbering.graphs
+        if own == "edges":
+            example = np.full(table.rows, -1, np.int32)
+            example[edge_rows] = np.arange(len(edge_rows), dtype=np.int32)
+            features = [table.require(column.name) for column in dataset.edge_columns]
+            used = {*keys.values(), *parts.labels, *features, parts.weight, parts.time.get(own)}
+            others = id_columns(table, used - {None})  # type: ignore[arg-type]
+            if own in parts.time:
+                titles[parts.time[own]] = dataset.names.title("time")
+        return replace(
+            dataset,
+            rows=Rows(example, read_ids(table, titles, others, self.request)),
+            read_options=dataset.read_options | {"text_ids": text + text_columns(table, others)},
+        )
+
+    def _weights(self, table: Table, column: int, row: Array) -> Array:
+        weight = self.spelling.read(table, column, "number").numbers[row]
         if not (valid := weight >= 0).all():
             raise UserError(
-                f"{table.where(int(valid.argmin()), column)} is no weight of zero or more. Correct it, "
+                f"{table.where(int(row[valid.argmin()]), column)} is no weight of zero or more. Correct it, "
                 "or list the column in dataset.features or dataset.ignore."
             )
         return weight.astype(np.float32)
@@ -155,7 +204,7 @@ def _at(values: Any, row: Array) -> Any:
 
 
 def _report_nodes(
-    numbering: Numbering, row: dict[str, Array], edges: Table, ends: tuple[int, int]
+    numbering: Numbering, row: dict[Role, Array], edges: Table, ends: tuple[int, int]
 ) -> None:
     if lost := edges.rows - len(row["edges"]):
         first, end = np.argwhere(numbering.edges < 0)[0]

@@ -9,7 +9,7 @@ import gzip
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import duckdb
 import numpy as np
+import pandas as pd
 
 from gnnpipe.console import say
 from gnnpipe.data.tables.layout import Layout, find_layout, simplified
@@ -36,7 +37,12 @@ _serial = count()
 
 @dataclass(frozen=True)
 class Table:
-    """Without a header, columns are named by their position."""
+    """Without a header, columns are named by their position.
+
+    Attributes:
+        frame: The DataFrame that it was made from, if any.
+        is_text: Whether it came from a file in which every cell is text.
+    """
 
     database: duckdb.DuckDBPyConnection
     sql: str
@@ -45,6 +51,8 @@ class Table:
     types: list[str]
     rows: int
     separator: str = ""
+    frame: Any = None
+    is_text: bool = False
 
     @property
     def has_header(self) -> bool:
@@ -77,6 +85,23 @@ class Table:
     def fetch(self, expression: str, missing: Any) -> Array:
         query = f"SELECT {expression} AS v FROM {self.sql}"
         return np.ma.filled(self.database.execute(query).fetchnumpy()["v"], missing)
+
+    def holds_whole_numbers(self, column: int, most_rows: int | None = None) -> bool:
+        """Return whether each cell is empty or a whole number, with nothing lost by reading it so."""
+        cells = f"SELECT {self.text(column)} AS v FROM {self.sql} LIMIT {most_rows or self.rows}"
+        query = f"FROM ({cells}) WHERE try_cast(v AS BIGINT)::VARCHAR IS DISTINCT FROM v LIMIT 1"
+        return not self.database.execute(query).fetchall()
+
+    def as_given(self, column: int, text_ids: Collection[str] = ()) -> pd.Series:
+        """Return a column in its own type. A text file's whole numbers are integers.
+
+        Columns named in `text_ids` are the exception, so that a type does not change between files.
+        """
+        if self.frame is not None:
+            return self.frame.iloc[:, column]
+        whole = self.is_text and self.names[column] not in text_ids
+        cast = "::BIGINT" if whole and self.holds_whole_numbers(column) else ""
+        return self.database.execute(f"SELECT c{column}{cast} AS v FROM {self.sql}").df()["v"]
 
     def where(self, row: int, column: int) -> str:
         """Names a cell for a message."""
@@ -137,7 +162,9 @@ class Reader:
             relation = self.database.from_df(
                 frame.set_axis([f"c{k}" for k in range(frame.shape[1])], axis=1)
             )
-            return self._store(relation, f"the {role} DataFrame", list(map(str, frame.columns)))
+            title, names = f"the {role} DataFrame", list(map(str, frame.columns))
+            # Its empty rows stay, so that results line up with it.
+            return replace(self._store(relation, title, names, keep_empty=True), frame=frame)
         path = source.expanduser()
         if not path.is_file():
             raise UserError(f"There is no file {path} (given for the {role}).")
@@ -164,7 +191,8 @@ class Reader:
                         file=path.name,
                     ),
                 )
-            return self._store(relation, path.name, relation.columns)
+            table = self._store(relation, path.name, relation.columns)
+            return replace(table, is_text=suffix not in (".parquet", ".pq"))
         except (UnicodeError, LookupError) as error:
             raise UserError(
                 f"{path.name} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
@@ -221,10 +249,16 @@ class Reader:
         )
         names = layout.names or [str(k) for k in range(layout.width)]
         padded = bool(signs - {layout.separator})
-        return self._store(relation, title, names, layout.separator, padded)
+        return replace(self._store(relation, title, names, layout.separator, padded), is_text=True)
 
     def _store(
-        self, relation: Any, title: str, names: list[str], separator: str = "", padded: bool = True
+        self,
+        relation: Any,
+        title: str,
+        names: list[str],
+        separator: str = "",
+        padded: bool = True,
+        keep_empty: bool = False,
     ) -> Table:
         sql, types = f"table{next(_serial)}", [str(kind) for kind in relation.types]
         cells = [
@@ -232,7 +266,7 @@ class Reader:
             for k, kind in enumerate(types)
         ]
         filled = " OR ".join(f"c{k} IS NOT NULL" for k in range(len(types)))
-        relation.project(", ".join(cells)).filter(filled).create(sql)
+        relation.project(", ".join(cells)).filter("true" if keep_empty else filled).create(sql)
         ((rows,),) = self.database.execute(f"SELECT count(*) FROM {sql}").fetchall()
         return Table(
             self.database, sql, title, [name.strip() for name in names], types, rows, separator

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from gnnpipe.config import Config
+from gnnpipe.hints import Arrays
 from gnnpipe.runs.folder.option_names import Paths, parts, with_option_names
 
 # Keys added since 0.1, each with the value that makes a run without it behave as it did.
@@ -17,6 +20,12 @@ from gnnpipe.runs.folder.option_names import Paths, parts, with_option_names
 ADDED_KEYS: dict[str, dict[str, Any]] = {
     "": {"deterministic": False, "gpu_kernels": False, "cuda_graphs": False, "map_gb": 1},
     "trainer": {"precision": "fp32"},
+    "split": {"history": "rolling", "latest": None},
+    "task=link": {"match_unlinked": False},
+    "dataset=table": {"node_time": None, "edge_time": None, "label_delay": None},
+    "dataset=file": {"node_time": None, "edge_time": None, "label_delay": None},
+    "dataset=bitcoin_otc": {"label_delay": None},
+    "dataset=custom": {"directed": None, "label_delay": None},
     "augment=known_labels": {"ends": False},
     "augment=spectral": {"regularize": 0},
 }
@@ -128,7 +137,20 @@ def migrate_chain(stored: Config) -> Config:
 
 def migrate_data(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the content of data.json under today's keys. `format` stays as stored."""
-    return {"read_options" if key == "settled" else key: value for key, value in stored.items()}
+    if "settled" not in stored:
+        return stored
+    # A direction among them would count as stated by the user, though it may have been guessed.
+    options = {key: value for key, value in stored["settled"].items() if key != "directed"}
+    return {key: value for key, value in stored.items() if key != "settled"} | {
+        "read_options": options
+    }
+
+
+def migrate_state(state: dict[str, Arrays], data: dict[str, Any]) -> dict[str, Arrays]:
+    """Return a chain's fitted state with the spacing of snapshots, which a timed run needs."""
+    if data["format"] > 1:
+        return state
+    return {"_snapshots": {"spacing": np.array([max(1, data["counts"]["edges"] // 10)])}} | state
 
 
 def added_keys(config: Config) -> Iterator[tuple[str, Config, str, Any]]:

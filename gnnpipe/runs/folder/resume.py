@@ -9,10 +9,12 @@ from torch import nn
 
 from gnnpipe.config import Config, flattened, parse
 from gnnpipe.console import say
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import format1
 from gnnpipe.runs.folder.changes import INCIDENTAL, changed_settings, is_file_path
+from gnnpipe.runs.folder.format1_data import as_released
 from gnnpipe.runs.folder.run_folder import FORMAT, RunFolder, readable
 from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.result import Result
@@ -65,6 +67,15 @@ class OldRun:
         if config["trust"] is not True:
             check_trust(resumed, consented=config)
         return resumed
+
+    def as_read_then(self, dataset: Dataset, pipeline: Pipeline) -> Dataset:
+        """Return the dataset with its examples numbered as in this run, if the run can go on."""
+        stored = pipeline.ranks.lead(self.folder.read_data)["fingerprint"]
+        dataset = as_released(dataset, pipeline.task.level, stored) or dataset
+        if pipeline.task.is_timed(pipeline.split(dataset)[0]):
+            change = "its examples saw other parts of the past than they do now"
+            self.folder.refuse([change], "Finish it with the release that began it")
+        return dataset
 
     def load(self, pipeline: Pipeline) -> tuple[Result, nn.Module]:
         """Print and return a finished run's result, with the model of its first fit."""

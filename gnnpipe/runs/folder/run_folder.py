@@ -19,7 +19,7 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import digest
-from gnnpipe.hints import Arrays
+from gnnpipe.inference.fitted import SavedFit
 from gnnpipe.pipeline import Prepared
 from gnnpipe.runs.folder import files, format1
 from gnnpipe.runs.folder.changes import changed_data, changed_settings
@@ -30,22 +30,6 @@ from gnnpipe.training.loop import Epoch
 FORMAT = 2
 _CHANGES_SHOWN = 8
 _DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError, SafetensorError
-
-
-@dataclass(frozen=True)
-class SavedFit:
-    """One trained model of a run, with all that is needed to apply it.
-
-    Attributes:
-        augment: The config of each augmentation, with `auto` replaced by the steps that it chose.
-        state: What each augmentation fitted on the training graph.
-    """
-
-    fold: Fold
-    schema: Schema
-    augment: Config
-    state: dict[str, Arrays]
-    weights: dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -86,7 +70,7 @@ class RunFolder:
             "directed": dataset.graph.directed,
             "widths": dataset.widths(),
             "labels": dataset.names.labels,
-            "read_options": dataset.settled,
+            "read_options": dataset.read_options,
         }
         if (self.path / "config.yaml").exists():
             self.refuse(changed_settings(self.read_config(), config))
@@ -219,7 +203,9 @@ class RunFolder:
                 ),
                 TypeAdapter(Schema).validate_python(described),
                 _chain(described),
-                files.read_arrays(folder / "augment.safetensors"),
+                format1.migrate_state(
+                    files.read_arrays(folder / "augment.safetensors"), self.read_data()
+                ),
                 safetensors.torch.load_file(folder / "model.safetensors"),
             )
 

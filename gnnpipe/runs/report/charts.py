@@ -8,12 +8,12 @@ import torch
 from matplotlib import colormaps
 from scipy.sparse.csgraph import shortest_path
 
-from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.schema import Labels
 from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
+from gnnpipe.inference.fitted import FittedModel
+from gnnpipe.inference.predictor import Predictor
 from gnnpipe.nn.heads.diffpool import DiffPool
-from gnnpipe.runs.predict import Predictor
 from gnnpipe.runs.report.page import Page
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import choice
@@ -21,9 +21,9 @@ from gnnpipe.training.objectives import choice
 _POINTS, _CLASSES, _GRAPHS, _DRAWN_NODES = 3000, 20, 4, 400
 
 
-def add_charts(page: Page, predictor: Predictor, dataset: Dataset, metric: str) -> None:
-    view, labels = predictor.test_view(dataset), predictor.schema.labels
-    truth, out = view.examples.labels, predictor.outputs(view)
+def add_charts(page: Page, predictor: Predictor, metric: str) -> None:
+    view, labels, fitted = predictor.test_view(), predictor.labels, predictor.fitted
+    truth, out = view.examples.labels, fitted.outputs(view)
     if labels.kind == "classification":
         _confusion(page, truth, choice(out), labels)
     if labels.kind == "regression":
@@ -31,11 +31,13 @@ def add_charts(page: Page, predictor: Predictor, dataset: Dataset, metric: str) 
     elif labels.outputs == 1 or labels.kind == "multilabel":
         known = ~np.isnan(truth.ravel())
         _ranking(page, truth.ravel()[known] == 1, out.ravel()[known])
-    _by_degree(page, view, out, predictor.objective.metrics[metric], metric)
-    h = predictor.node_embeddings(view)
+    _by_degree(page, view, out, fitted.objective.metrics[metric], metric)
+    h = fitted.node_embeddings(
+        view, np.inf if view.history is None else view.cutoffs(view.examples).min()
+    )
     _embeddings(page, view, h.cpu().numpy(), labels)
-    if isinstance(predictor.model.head, DiffPool):
-        _clusters(page, predictor, view)
+    if isinstance(fitted.model.head, DiffPool):
+        _clusters(page, fitted, view)
 
 
 def _confusion(page: Page, truth: Array, guess: Array, labels: Labels) -> None:
@@ -135,11 +137,11 @@ def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
 
 
 @torch.no_grad()
-def _clusters(page: Page, predictor: Predictor, view: View) -> None:
+def _clusters(page: Page, fitted: FittedModel, view: View) -> None:
     sizes = view.graph.sizes[view.examples.anchors[:, 0]]
     drawn = np.append(np.flatnonzero(sizes <= _DRAWN_NODES), sizes.argmin())[:_GRAPHS]
     assigned: list[torch.Tensor] = []
-    assign: Any = predictor.model.head.first_assign
+    assign: Any = fitted.model.head.first_assign
     with (
         assign.register_forward_hook(lambda _, __, logits: assigned.append(logits.argmax(1))),
         page.chart(
@@ -150,7 +152,7 @@ def _clusters(page: Page, predictor: Predictor, view: View) -> None:
             axes.set_axis_off()
         for axes, index in zip(panels, dict.fromkeys(drawn.tolist()), strict=False):
             one = replace(view, examples=view.examples[np.array([index])])
-            predictor.outputs(one)
+            fitted.outputs(one)
             graph, _ = view.graph.subgraph(view.graph.nodes_of(one.examples.anchors[0]))
             hops = shortest_path(incoming(graph), directed=False, unweighted=True)
             places = _flat(np.minimum(hops, hops[np.isfinite(hops)].max() + 1))

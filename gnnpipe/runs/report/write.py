@@ -14,10 +14,10 @@ from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.run_folder import RunFolder
-from gnnpipe.runs.predict import Predictor
+from gnnpipe.runs.predict import open_data, open_model
 from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
-from gnnpipe.runs.result import Result, deviation, score_table, verdict
+from gnnpipe.runs.result import Result, deviation, score_table, verdict, without_held_out_labels
 from gnnpipe.runs.search.sweep import Job, comparable, ranking
 from gnnpipe.splits.split import STAGES
 
@@ -60,7 +60,13 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
         f"Validation {metric} chose the checkpoint."
         + f" Means of {len(result['fits'])} fits; the charts show the first." * several
     )
-    page.add("Scores", table(*score_table(result)), text(verdict(result), alert=True), text(note))
+    page.add(
+        "Scores",
+        table(*score_table(result)),
+        text(verdict(result), alert=True),
+        text(note),
+        text(without_held_out_labels(result)),
+    )
 
     fold = saved.fold
     sizes = [
@@ -75,8 +81,7 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     _curves(page, folder, result)
     try:
         with quietly():
-            predictor = Predictor(folder, 0, overrides, options.trust)
-            add_charts(page, predictor, predictor.load(None), metric)
+            add_charts(page, open_data(open_model(folder, 0, overrides, options.trust)), metric)
     except UserError as error:
         say(f"Left out the charts that need the data: {error}")
         page.add("Charts that need the data", text(str(error)))

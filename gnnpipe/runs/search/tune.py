@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +20,7 @@ from gnnpipe.hints import Count, Positive
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.format1_data import as_released
 from gnnpipe.runs.result import summarize
 from gnnpipe.runs.train import plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress
@@ -75,11 +76,17 @@ def tune(arguments: Sequence[str]) -> Path:
     files.check_free(folder, "study.db")
     folder.mkdir(parents=True, exist_ok=True)
     about = {"arguments": sorted(base), "space": space, "data": dataset.fingerprint}
+
+    def same_data(stored: dict[str, str]) -> bool:
+        # An earlier release may have begun the study.
+        return stored == about["data"] or bool(as_released(dataset, pipeline.task.level, stored))
+
     winners = []
     # One fold's validation examples are another's test examples, so each has its own search.
     for fold in used:
         given = [*base, f"metric='{metric}'", *([f"fold={fold}"] if len(folds) > 1 else [])]
-        search = _Search(_study(folder, fold, metric, about, options.prune), given, space, memo)
+        study = _study(folder, fold, metric, about, options.prune, same_data)
+        search = _Search(study, given, space, memo)
         search.run(options.trials, options.seconds and options.seconds / len(used))
         best = search.study.best_trial
         settings = config.as_settings(
@@ -128,7 +135,12 @@ def _space(path: Path | None, default: dict[str, Any], base: list[str]) -> dict[
 
 
 def _study(
-    folder: Path, fold: int, metric: str, about: dict[str, Any], prune: bool
+    folder: Path,
+    fold: int,
+    metric: str,
+    about: dict[str, Any],
+    prune: bool,
+    same_data: Callable[[Any], bool],
 ) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Two workers must not both set up the database.
@@ -144,6 +156,8 @@ def _study(
             pruner=optuna.pruners.MedianPruner(5, 1) if prune else optuna.pruners.NopPruner(),
             load_if_exists=True,
         )
+        if "data" in study.user_attrs and same_data(study.user_attrs["data"]):
+            about = about | {"data": study.user_attrs["data"]}
         if changed := [key for key in about if study.user_attrs.get(key, about[key]) != about[key]]:
             raise UserError(
                 f"The study in {folder} has other {' and '.join(changed)}; it began with "

@@ -9,7 +9,6 @@ import gnnpipe
 from gnnpipe import config
 from gnnpipe.augment.known_labels import KnownLabels
 from gnnpipe.errors import UserError
-from gnnpipe.tasks.edge import PairTask
 from gnnpipe.tasks.link import LinkTask
 from gnnpipe.tasks.task import Task
 from gnnpipe.training.loop import Progress
@@ -135,7 +134,7 @@ def test_with_options(task, overrides):
 
 
 def test_a_planted_leak_of_links_is_caught(monkeypatch):
-    monkeypatch.setattr(LinkTask, "visible", PairTask.visible)
+    monkeypatch.setattr(LinkTask, "hides_links", Task.hides_links)
     assert not holds(random_dataset("link"), "link")
 
 
@@ -210,7 +209,7 @@ def test_derived_edges_do_not_show_supervised_links():
     fresh.fit(bare := replace(view, graph=without))
     for name in ("edges", "edge_x", "x"):
         np.testing.assert_array_equal(
-            getattr(view.inputs, name), getattr(fresh.apply(bare).inputs, name)
+            getattr(view.inputs, name), getattr(fresh.apply(bare)[0].inputs, name)
         )
 
 

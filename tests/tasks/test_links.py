@@ -9,6 +9,7 @@ from scipy.stats import chisquare
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.negatives import NegativeSampler
+from gnnpipe.tasks.view import Examples
 from tests.support import (
     from_networkx,
     pair_set,
@@ -16,13 +17,13 @@ from tests.support import (
     random_dataset,
     random_graph,
     setup,
-    to_networkx,
 )
 
 
 def draw(graph, per_link=5, hard=False):
+    links = Examples(np.arange(graph.num_edges), graph.edges, np.ones(graph.num_edges))
     return NegativeSampler(graph, per_link, graph if hard else None).draw(
-        graph.edges, np.random.default_rng(0)
+        links, np.random.default_rng(0)
     )
 
 
@@ -124,28 +125,6 @@ def test_common_neighbors_are_those_of_the_steps_own_graph():
     found = batch.members.pattern.col.split(batch.members.pattern.ptr.diff().tolist())
     for (u, v), shared in zip(batch.anchors.tolist(), found, strict=True):
         assert shared.tolist() == sorted(nx.common_neighbors(messages, u, v))
-
-
-@pytest.mark.parametrize("task", ["edge", "link"])
-def test_timed_pairs_are_scored_from_earlier_edges_and_labels(task):
-    dataset = random_dataset(task, timed=True)
-    _, prepared = prepare(dataset, f"task={task}")
-    assert len(prepared.views["train"]) > 3
-    for view in (view for stage in STAGES for view in prepared.views[stage]):
-        start = dataset.time[view.examples.ids[view.examples.ids >= 0]].min()
-        assert pair_set(view.graph.edges) == pair_set(dataset.graph.edges[dataset.time < start])
-        assert (dataset.time[view.known.ids] < start).all()
-        assert set(view.known.ids) <= set(prepared.fold.examples.train)
-
-
-def test_timed_nodes_hear_from_no_later_node():
-    dataset = random_dataset("node", timed=True)
-    _, prepared = prepare(dataset)
-    for stage in STAGES:
-        (view,) = prepared.views[stage]
-        time = dataset.time[dataset.time <= dataset.time[view.examples.ids].max()]
-        assert view.graph.num_nodes == len(time)
-        assert all(time[u] <= time[v] for u, v in to_networkx(view.graph).edges)
 
 
 def test_repeats_of_a_labelled_edge_stay_in_one_part():

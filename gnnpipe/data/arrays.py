@@ -1,0 +1,156 @@
+"""Labels, times, splits and direction for data that comes as arrays: PyG objects and `.npz` files."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.data.dataset import Dataset, Rows
+from gnnpipe.data.edge_rows import graph_values, renumber, reverse_rows, sort_rows
+from gnnpipe.errors import UserError
+from gnnpipe.graph import Level, distinct, rows
+from gnnpipe.hints import Array
+from gnnpipe.splits.split import STAGES, Split, Stage
+
+PART_NAMES: dict[Stage, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test",),
+}
+
+
+def with_labels(dataset: Dataset, labels: Any, level: Level) -> Dataset:
+    """Attach labels given as an array, where an integer -1 beside 0 or more marks a missing one."""
+    count, labels = dataset.num_examples(level), np.asarray(labels)
+    if labels.ndim not in (1, 2) or len(labels) != count or labels.dtype.kind not in "biufUS":
+        raise UserError(
+            f"task={level} needs a label for each of the {count:,} {level}s, but the labels are "
+            f"{labels.dtype} of shape {list(labels.shape)}. Is the data meant for another task?"
+        )
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.dtype.kind in "US":
+        return replace(dataset, labels=labels.astype(str))
+    whole, values = labels.dtype.kind != "f", labels.astype(np.float64)
+    if np.isinf(values).any():
+        raise UserError(f"The label of {level} {np.argwhere(np.isinf(values))[0, 0]} is infinite.")
+    if whole and values.min(initial=0) == -1 and distinct(labels).tolist() != [-1, 1]:
+        values[values == -1] = np.nan
+    return replace(dataset, labels=values, whole_classes=whole)
+
+
+def with_times(dataset: Dataset, level: Level, **times: Any) -> Dataset:
+    """Attach the times given for `node`, `edge` or `graph`, if the task's examples have times."""
+    own = "edge" if level == "link" else level
+    if times.get(own) is None:
+        return dataset
+    graph = dataset.graph
+    if level != "graph":
+        node_time = _checked_times(times.get("node"), "node", graph.num_nodes)
+        edge_time = _checked_times(times.get("edge"), "edge", graph.num_edges)
+        graph = replace(graph, node_time=node_time, edge_time=edge_time)
+    time = _checked_times(times[own], own, dataset.num_examples(level))
+    # Whole numbers stay whole, since a run's fingerprint of its data covers their type.
+    given = np.asarray(times[own]).reshape(-1)
+    is_date = given.dtype.kind == "M"
+    return replace(dataset, graph=graph, time=time if is_date else given, has_dates=is_date)
+
+
+def _checked_times(given: Any, noun: str, count: int) -> Array | None:
+    if given is None:
+        return None
+    time = np.asarray(given)
+    if time.shape not in ((count,), (count, 1)) or time.dtype.kind not in "iufM":
+        raise UserError(
+            f"The {noun} times must be a number or date for each of the {count:,} {noun}s, not "
+            f"{time.dtype} of shape {list(time.shape)}."
+        )
+    if time.dtype.kind == "M":
+        time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    time = time.reshape(-1).astype(np.float64)
+    if len(bad := np.flatnonzero(~np.isfinite(time))):
+        raise UserError(
+            f"The time of {noun} {bad[0]} is {time[bad[0]]} ({len(bad):,} {noun}s have no finite "
+            "time). Fill it in, or leave the times out."
+        )
+    return time
+
+
+def given_splits(find: Callable[[str], Array | None], count: int) -> list[Split]:
+    """Return the splits that the data brings. `find` gives a part's masks or ids by its name.
+
+    Masks are [splits, count] or, if every split shares one, [count]. Without a training or a test
+    part, the examples that are left over take its place.
+    """
+    masks: dict[Stage, Array] = {}
+    for stage, names in PART_NAMES.items():
+        if (found := next((a for a in map(find, names) if a is not None), None)) is not None:
+            masks[stage] = _as_masks(found, stage, count)
+    if not masks:
+        return []
+    if len({len(mask) for mask in masks.values()} - {1}) > 1:
+        raise UserError("The train, val and test masks must describe equally many splits.")
+    splits = []
+    for index in range(max(map(len, masks.values()))):
+        parts = {stage: mask[index % len(mask)] for stage, mask in masks.items()}
+        rest = ~np.any(list(parts.values()), axis=0)
+        parts.setdefault("test" if "train" in parts else "train", rest)
+        splits.append(Split(*(np.flatnonzero(parts.get(stage, [])) for stage in STAGES)))
+    return splits
+
+
+def _as_masks(given: Array, stage: Stage, count: int) -> Array:
+    if given.ndim in (1, 2) and given.shape[-1] == count and np.isin(given, (0, 1)).all():
+        return np.atleast_2d(given).astype(bool)
+    if given.ndim == 1 and given.dtype.kind in "iu" and ((given >= 0) & (given < count)).all():
+        return np.bincount(given.astype(np.int64), minlength=count)[None] > 0
+    raise UserError(
+        f"The {stage} part must be a mask over the {count:,} examples, or a list of their numbers "
+        f"from 0, not {given.dtype} of shape {list(given.shape)}."
+    )
+
+
+def as_undirected(dataset: Dataset, level: Level) -> Dataset:
+    """Make the edges undirected, so that a row and an equal reverse are one edge.
+
+    A list with every edge both ways, equal in label and part too, has one example for each edge.
+    Otherwise each row stays an example.
+    """
+    graph = dataset.graph
+    about_edges = level in ("edge", "link")
+    parts = [split.parts(graph.num_edges) for split in dataset.public if about_edges]
+    reverse = reverse_rows(graph, graph.edge_time, dataset.labels if about_edges else None, *parts)
+    if reverse is not None:
+        return keep_one_way(dataset, reverse, level)
+    if not about_edges:
+        return replace(dataset, graph=replace(graph, directed=False))
+    found = sort_rows(graph.edges, graph_values(graph))
+    stands_for = np.empty_like(found.order)
+    stands_for[found.order] = found.order[found.edge_rows(directed=False, keep_repeats=True)]
+    kept, edge_of = renumber(stands_for)
+    merged = replace(graph.keep_edges(kept), directed=False)
+    return replace(dataset, graph=merged, pairs=graph.edges, edge_of=edge_of)
+
+
+def keep_one_way(dataset: Dataset, reverse: Array, level: Level) -> Dataset:
+    """Make the edges undirected, with one edge and one example for each row and its `reverse`."""
+    forward = dataset.graph.edges[:, 0] <= dataset.graph.edges[:, 1]
+    return merge_rows(dataset, np.where(forward, np.arange(len(reverse)), reverse), level)
+
+
+def merge_rows(dataset: Dataset, stands_for: Array, level: Level) -> Dataset:
+    """Make the edges undirected, and keep as edge and example only the row that stands for each."""
+    kept, example = renumber(stands_for)
+    graph = replace(dataset.graph.keep_edges(kept), directed=False)
+    if level not in ("edge", "link"):
+        return replace(dataset, graph=graph)
+    return replace(
+        dataset,
+        graph=graph,
+        labels=rows(dataset.labels, kept),
+        time=rows(dataset.time, kept),
+        columns={name: column[kept] for name, column in dataset.columns.items()},
+        public=[split.renumbered(example) for split in dataset.public],
+        rows=Rows(example, dict(zip(("src", "dst"), dataset.graph.edges.T, strict=True))),
+    )

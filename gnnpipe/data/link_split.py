@@ -1,0 +1,63 @@
+"""The three results of PyG's `RandomLinkSplit`, as one graph with their split and negatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnnpipe.errors import UserError
+from gnnpipe.graph import Level
+from gnnpipe.hints import Array
+from gnnpipe.splits.split import Stage
+
+_PER_EDGE = {"edge_weight": 1.0, "edge_attr": 0.0}
+
+
+def is_link_split(items: Sequence[Data]) -> bool:
+    """Return whether these are one graph three times, each with other pairs to score."""
+    if len(items) != 3 or len({item.num_nodes for item in items}) > 1:
+        return False
+    scored = all("edge_label_index" in item or "pos_edge_label_index" in item for item in items)
+    return scored and bool(torch.isin(*(_keys(item.edge_index) for item in items[1:])).all())
+
+
+def join_link_split(items: Sequence[Data], level: Level) -> tuple[Data, dict[Stage, Array]]:
+    """Return one `Data` with a mask for each part's edges, and the held-out parts' negatives."""
+    if level != "link":
+        raise UserError(
+            f"These are the three results of RandomLinkSplit, which fit task=link. For task={level}, "
+            "give the graph itself, with train_mask and test_mask if it has a split."
+        )
+    train, val, test = items
+    # The last graph has all training and validation edges, both ways if they were split as pairs.
+    earlier = test.edge_index
+    val_links, test_links = _pairs(val, positive=True), _pairs(test, positive=True)
+    if torch.isin(_keys(earlier), _keys(earlier.flip(0))).all():
+        val_links, test_links = (torch.cat([p, p.flip(0)], 1) for p in (val_links, test_links))
+    joined = Data(
+        x=train.x, edge_index=torch.cat([earlier, test_links], 1), num_nodes=train.num_nodes
+    )
+    for name, blank in _PER_EDGE.items():
+        if name in test:
+            # RandomLinkSplit drops those of the test links.
+            padding = test[name].new_full((test_links.shape[1], *test[name].shape[1:]), blank)
+            joined[name] = torch.cat([test[name], padding])
+    joined.test_mask = torch.arange(joined.num_edges) >= earlier.shape[1]
+    joined.val_mask = torch.isin(_keys(joined.edge_index), _keys(val_links)) & ~joined.test_mask
+    joined.train_mask = ~(joined.val_mask | joined.test_mask)
+    negatives: dict[Stage, Any] = {"val": val, "test": test}
+    negatives = {s: _pairs(item, positive=False).T.int().numpy() for s, item in negatives.items()}
+    return joined.cpu(), {stage: pairs for stage, pairs in negatives.items() if len(pairs)}
+
+
+def _keys(pairs: Tensor) -> Tensor:
+    return pairs[0].long() << 32 | pairs[1]
+
+
+def _pairs(item: Data, positive: bool) -> Tensor:
+    if "edge_label_index" in item:
+        return item.edge_label_index[:, (item.edge_label != 0) == positive].cpu()
+    name = "pos_edge_label_index" if positive else "neg_edge_label_index"
+    return (item[name] if name in item else item.edge_index[:, :0]).cpu()

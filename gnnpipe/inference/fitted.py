@@ -1,0 +1,133 @@
+"""A trained model with all that is needed to apply it: its schema, fitted chain and weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpipe.config import Config
+from gnnpipe.data.dataset import Dataset, Request
+from gnnpipe.data.schema import Schema
+from gnnpipe.errors import UserError
+from gnnpipe.hints import Array, Arrays
+from gnnpipe.nn.model import Model
+from gnnpipe.pipeline import Pipeline
+from gnnpipe.sampling.batch import Batch, ModelNeeds
+from gnnpipe.splits.split import Fold
+from gnnpipe.tasks.view import Examples, View
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    """What a run folder stores of one trained model.
+
+    Attributes:
+        augment: The config of each augmentation, with `auto` replaced by the steps that it chose.
+        state: What each augmentation fitted on the training graph.
+    """
+
+    fold: Fold
+    schema: Schema
+    augment: Config
+    state: dict[str, Arrays]
+    weights: dict[str, Tensor]
+
+
+class FittedModel:
+    """`trained_on` is the run's record of its data: fingerprints, widths and how it was read."""
+
+    def __init__(self, config: Config, saved: SavedFit, trained_on: dict[str, Any]) -> None:
+        self.fold, self.schema, self.trained_on = saved.fold, saved.schema, trained_on
+        self.pipeline = Pipeline(config)
+        self.task, self.chain = self.pipeline.task, self.pipeline.typed_chain
+        self.chain.state = {name: {} for name in (*self.chain.once, *self.chain.each_step)}
+        self.chain.state |= saved.state
+        self.objective = self.pipeline.objective.build(self.schema.labels)
+        self.model: Model = self.pipeline.model(self.schema).eval()
+        self.model.load_state_dict(saved.weights)
+
+    @property
+    def request(self) -> Request:
+        """How data must be read to mean what it did in training."""
+        columns = {"nodes": self.schema.node_columns, "edges": self.schema.edge_columns}
+        return Request(
+            self.task.level,
+            kinds={role: {c.name: c.kind for c in columns[role]} for role in columns},
+            cache=self.pipeline.cache,
+            directed=self.trained_on["directed"],
+            text_ids=tuple(self.trained_on["read_options"].get("text_ids", ())),
+            row_ids=True,
+        )
+
+    def checked(self, dataset: Dataset, has_same_nodes: bool) -> Dataset:
+        """Return the dataset with the model's direction, or an error if the model cannot read it."""
+        graph, schema = dataset.graph, self.schema
+        if graph.directed != schema.directed:
+            if graph.directed or self.task.scores_pairs:
+                kind = "a directed" if schema.directed else "an undirected"
+                raise UserError(f"The model was trained on {kind} graph, and this one is not.")
+            dataset = replace(dataset, graph=graph.both_ways())
+        widths = self.trained_on["widths"]
+        if not (schema.node_columns or schema.edge_columns) and dataset.widths() != widths:
+            raise UserError(
+                f"The model was trained with {widths}; this data has {dataset.widths()}."
+            )
+        if is_timed := self.task.is_timed(self.fold):
+            self.pipeline.check_timed(self.model)
+        if is_timed and dataset.time is None:
+            name = self.trained_on["read_options"].get("time") or "time"
+            raise UserError(
+                f"The model scores each example from what came before it, so the data needs its "
+                f"'{name}'."
+            )
+        tied = [name for name, step in self.chain.once.items() if step.tied_to_nodes]
+        if tied and not has_same_nodes:
+            raise UserError(
+                f"This model only fits the nodes that it was trained on, because it uses augment={tied[0]}. "
+                "For other nodes, train with split=inductive."
+            )
+        return dataset
+
+    @torch.no_grad()
+    def outputs(self, view: View) -> Array:
+        """Return [examples, outputs] for an encoded view."""
+        out = np.empty((len(view.examples), self.schema.labels.outputs), np.float32)
+        with self.pipeline.runtime.computing():
+            for examples, batch in self._batches(view, self.model.needs):
+                out[examples.ids] = self.model(batch)[0].cpu().numpy()
+        return out
+
+    @torch.no_grad()
+    def node_embeddings(self, view: View, time: float = np.inf) -> Tensor:
+        """Return the encoder's output for each node: as of `time`, or its own if it is an example."""
+        graph, is_graph = view.graph, view.level == "graph"
+        ids = np.flatnonzero(graph.sizes) if is_graph else np.arange(graph.num_nodes)
+        times = None
+        if view.history is not None:
+            times = graph.node_time if view.history.node_examples else np.full(len(ids), time)
+        anchors = ids[:, None].repeat(view.examples.anchors.shape[1], axis=1)
+        view = replace(view, examples=Examples(ids, anchors, ids, time=times))
+        out = torch.empty(graph.num_nodes, self.model.encoder.width, device=self.pipeline.device)
+        with self.pipeline.runtime.computing():
+            for examples, batch in self._batches(
+                view, replace(self.model.needs, common_neighbors=False)
+            ):
+                h, own = self.model.encoder(batch.x, batch.blocks), examples.anchors[:, 0]
+                if is_graph and batch.members is not None:
+                    out[graph.nodes_of(own)] = h[batch.members.pattern.col]
+                else:
+                    out[own] = h if batch.anchors is None else h[batch.anchors[:, 0]]
+        return out
+
+    def _batches(self, view: View, needs: ModelNeeds) -> Iterator[tuple[Examples, Batch]]:
+        """Batches regroup the examples, so their ids are replaced by their positions in the view."""
+        numbered = replace(view, examples=replace(view.examples, ids=np.arange(len(view.examples))))
+        loader = self.pipeline.loaders({"test": self.chain.apply(numbered)}, self.chain, needs)[
+            "test"
+        ]
+        return (
+            (step.examples, loader.batcher(step)) for step in loader.steps(np.random.default_rng(0))
+        )

@@ -1,0 +1,141 @@
+"""The one rule of what an example may see. Nothing after this module is handed the dataset.
+
+Under a split by time, an example sees the nodes, edges and labels before its own time: a view
+then carries a `History`, and its graph is read through a `TemporalIndex`. Under any other split,
+held-out labels and links are never inputs, and neither are their twins: an edge's repeats and,
+unless the edges were stated to be directed, its reverse.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.errors import UserError
+from gnnpipe.graph import Graph
+from gnnpipe.graph.features import zero_rows
+from gnnpipe.hints import Array
+from gnnpipe.splits.settings import SplitSetting
+from gnnpipe.splits.split import Fold, Stage
+from gnnpipe.tasks.history import History
+from gnnpipe.tasks.view import Examples, View
+
+if TYPE_CHECKING:
+    from gnnpipe.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """Gives the views of one dataset under one fold.
+
+    Attributes:
+        is_new: Whether the dataset is another than the one that the fold divides. Nothing in it is
+            then held out.
+    """
+
+    task: Task
+    dataset: Dataset
+    setting: SplitSetting
+    fold: Fold
+    is_new: bool = False
+
+    @property
+    def is_timed(self) -> bool:
+        return self.task.is_timed(self.fold)
+
+    def of_stage(self, stage: Stage) -> View:
+        """Return a stage's examples, and the graph and labels that they may see."""
+        examples = self.task.examples(self.dataset, self.scored(stage))
+        view = self._over_time(stage, examples) if self.is_timed else self._static(stage, examples)
+        nodes = self.fold.seen_nodes(stage)
+        view = view if nodes is None else view.among(nodes)
+        return _until_last_example(view) if self.is_timed and stage == "train" else view
+
+    def of_predictions(self, examples: Examples) -> View:
+        """Return the view for examples of no stage: all edges, and all labels that may be inputs."""
+        graph, known = self.dataset.graph, self.dataset.labelled
+        if self.is_timed:
+            return self._view(graph, examples, known, self._history())
+        return self._view(
+            graph.without_times, examples, known if self.is_new else self.scored("train")
+        )
+
+    def scored(self, stage: Stage) -> Array:
+        """Return the examples of a part whose labels may train the model or choose its checkpoint."""
+        dataset, parts = self.dataset, self.fold.examples
+        ids = parts[stage]
+        if stage == "test":
+            return ids
+        later = parts.after(stage)
+        if self.fold.by != "time":
+            # An edge that is written both ways must not be trained on one way and scored the other.
+            if dataset.edge_of is not None and stage == "train":
+                return ids[~np.isin(dataset.edge_of[ids], dataset.edge_of[later])]
+            return ids
+        if not dataset.label_delay:
+            return ids
+        assert dataset.time is not None
+        ids = ids[self._history().label_times(dataset.time[ids]) < dataset.time[later].min()]
+        if not len(ids):
+            raise UserError(
+                f"No {stage} label is known by the time that the next part starts. Shorten "
+                f"dataset.label_delay, or give the {stage} part more of split.ratios."
+            )
+        return ids
+
+    def _static(self, stage: Stage, examples: Examples) -> View:
+        graph, parts = self.dataset.graph.without_times, self.fold.examples
+        known = self.scored("train")
+        if hidden := self.task.hides_links(stage):
+            held_out = np.concatenate([parts[part] for part in hidden])
+            graph = graph.keep_edges(~graph.joins(self.dataset.ends[held_out]))
+        elif self.task.scores_pairs and stage != "train":
+            # Only a split that the user gives can have twins on both sides.
+            twins = graph.twin_keys(examples.anchors)
+            known = known[~np.isin(graph.twin_keys(self.dataset.ends[known]), twins)]
+        return self._view(graph, examples, known)
+
+    def _over_time(self, stage: Stage, examples: Examples) -> View:
+        assert examples.time is not None
+        # Parts can overlap in time where whole graphs are held out.
+        labelled = self.dataset.labelled
+        known = labelled[~np.isin(labelled, self.fold.examples.after(stage))]
+        is_frozen = stage == "test" and self.setting.history == "frozen"
+        history = self._history(float(examples.time.min()) if is_frozen else np.inf)
+        return self._view(self.dataset.graph, examples, known, history)
+
+    def _history(self, frozen_at: float = np.inf) -> History:
+        delay = self.dataset.label_delay or 0
+        return History(self.setting.latest, delay, frozen_at, self.task.level == "node")
+
+    def _view(
+        self, graph: Graph, examples: Examples, known: Array, history: History | None = None
+    ) -> View:
+        labels = self.task.examples(self.dataset, known)
+        return View(self.task.level, graph, graph, examples, labels, history=history)
+
+
+def without_held_out_labels(view: View, fold: Fold) -> View:
+    """Return a timed view in which only training labels are inputs."""
+    return replace(view, known=view.known[np.isin(view.known.ids, fold.examples.train)])
+
+
+def _until_last_example(view: View) -> View:
+    """Drop what came after a view's last example, since scalers and vocabularies read all of it."""
+    graph, time = view.graph, view.examples.time
+    assert time is not None and view.known.time is not None  # noqa: PT018
+    last = time.max()
+    if graph.edge_time is not None:
+        graph = graph.keep_edges(graph.edge_time <= last)
+    view = replace(view, graph=graph, inputs=graph, known=view.known[view.known.time <= last])
+    if graph.node_time is None:
+        return view
+    exists = graph.node_time <= last
+    if view.level == "node":
+        return view.among(np.flatnonzero(exists))
+    # An edge may name a node before its row exists, so the node stays, without features.
+    graph = graph.with_x(zero_rows(graph.x, ~exists))
+    return replace(view, graph=graph, inputs=graph, fitted_nodes=np.flatnonzero(exists))
