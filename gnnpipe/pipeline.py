@@ -1,9 +1,11 @@
 """From a config to objects, in the one order that keeps held-out data out of training:
 
-load -> split -> hide what the stage may not see -> augment -> batch -> encoder -> head -> loss
+load -> split -> hide what an example may not see -> augment -> batch -> encoder -> head -> loss
+
+`load`, `split`, `prepare` and `fit` are those steps, and both `train` and `tune` call them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import partial
@@ -34,12 +36,12 @@ from gnnpipe.sampling.loader import Loader
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
 from gnnpipe.tasks.view import View
-from gnnpipe.tasks.visibility import Visibility
+from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY, Visibility, without_held_out_labels
 from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.flat import flatten
-from gnnpipe.training.learner import Learner
-from gnnpipe.training.loop import Trainer
+from gnnpipe.training.learner import Learner, Scores
+from gnnpipe.training.loop import Epoch, Progress, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.replay import CudaGraphs
@@ -252,6 +254,32 @@ class Pipeline:
             )
         return Learner(model, flat, objective, optimizer, scheduler, metric, self.ranks, graphs)
 
+    def fit(
+        self,
+        prepared: Prepared,
+        learner: Learner,
+        progress: Progress,
+        report: Callable[[Epoch], None],
+        scores_test: bool = True,
+    ) -> dict[str, Scores]:
+        """Train one model, and return the scores of its best checkpoint."""
+        views, needs = prepared.views, learner.model.needs
+        with self._running(prepared):
+            loaders = self.loaders(views, prepared.chain, needs)
+            self.trainer.fit(learner, loaders["train"], loaders["val"], progress, report)
+            if not scores_test:
+                return {"val": progress.best.val}
+            scored: dict[str, Loader] = {"val": loaders["val"], "test": loaders["test"]}
+            del loaders
+            if prepared.assumes_labels_at_once:
+                plain = [without_held_out_labels(view, prepared.fold) for view in views["test"]]
+                scored[TRAINING_LABELS_ONLY] = self.loaders({"test": plain}, prepared.chain, needs)[
+                    "test"
+                ]
+            return {
+                name: learner.evaluate(scored[name], learner.objective.metrics) for name in scored
+            }
+
     def batch_size(self, chain: Chain) -> int | None:
         return self.trainer.batch_size or (chain.sampler.batch_size if chain.sampler else None)
 
@@ -265,7 +293,7 @@ class Pipeline:
         }
 
     @contextmanager
-    def running(self, prepared: Prepared) -> Iterator[None]:
+    def _running(self, prepared: Prepared) -> Iterator[None]:
         """The runtime's switches, and settings that would fit if memory runs out."""
         graph, chain = prepared.views["train"][-1].inputs, prepared.chain
         tried = self.stack.hidden, self.stack.layers, self.batch_size(chain), bool(chain.sampler)

@@ -6,6 +6,8 @@ defaults:
   - override /encoder: gcn
   - override /head: dot
 
+task:
+  match_unlinked: false  # the published negatives are uniform
 encoder:
   hidden: 32
   out: 16

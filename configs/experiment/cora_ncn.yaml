@@ -12,6 +12,7 @@ split:
   - 0.1
   - 0.2
 task:
+  match_unlinked: false  # the published negatives are uniform
   share: 0.15
 metric: hits@100
 encoder:

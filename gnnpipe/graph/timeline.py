@@ -5,6 +5,7 @@ import numpy as np
 from gnnpipe.hints import Array
 from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.jit import kernel
+from gnnpipe.ops.team import in_parallel
 
 
 class Timeline:
@@ -21,7 +22,9 @@ class Timeline:
 
     def stops(self, owners: Array, cutoffs: Array) -> Array:
         """Return the position after each owner's last event that is strictly before its cut-off."""
-        return _stops(self.ptr, self.time, owners.astype(np.int64, copy=False), cutoffs)
+        stops, owners = np.empty(len(owners), np.int32), owners.astype(np.int64, copy=False)
+        in_parallel(_search, len(owners), 32, self.ptr, self.time, owners, cutoffs, stops)
+        return stops
 
     def counts(self, owners: Array, cutoffs: Array) -> Array:
         """Return how many events each owner has strictly before its cut-off."""
@@ -49,16 +52,16 @@ class RunningSums:
 
 
 @kernel
-def _stops(ptr: Array, time: Array, owners: Array, cutoffs: Array) -> Array:
-    stops = np.empty(len(owners), np.int32)
-    for k in range(len(owners)):
+def _search(
+    start: int, stop: int, ptr: Array, time: Array, owners: Array, cutoffs: Array, stops: Array
+) -> None:
+    for k in range(start, stop):
         low, size = np.int64(ptr[owners[k]]), np.int64(ptr[owners[k] + 1] - ptr[owners[k]])
         while size:
             half = size >> 1
             low += (size - half) * (time[np.uint64(low + half)] < cutoffs[k])
             size = half
         stops[k] = low
-    return stops
 
 
 @kernel

@@ -12,8 +12,7 @@ from gnnpipe.pipeline import Options, Pipeline, Prepared
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.run_folder import RunFolder, readable
-from gnnpipe.runs.result import TRAINING_LABELS_ONLY, Result
-from gnnpipe.tasks.visibility import without_held_out_labels
+from gnnpipe.runs.result import Result
 from gnnpipe.training import checkpoint
 from gnnpipe.training.learner import Learner
 from gnnpipe.training.loop import Epoch, Progress
@@ -41,7 +40,6 @@ def fit(
     with (
         display.progress(title, trainer.epochs, learner.metric, title == "Training") as show,
         recorder if ranks.leads else nullcontext(lambda _: None) as record,
-        pipeline.running(prepared),
     ):
 
         def report(epoch: Epoch) -> None:
@@ -49,17 +47,7 @@ def fit(
             record(epoch)
 
         ranks.lead(folder.save_schema, index, prepared)
-        loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
-        trainer.fit(learner, loaders.pop("train"), loaders["val"], progress, report)
-        scores: Result = {
-            s: learner.evaluate(loaders[s], learner.objective.metrics) for s in loaders
-        }
-        if prepared.assumes_labels_at_once:
-            views = [
-                without_held_out_labels(view, prepared.fold) for view in prepared.views["test"]
-            ]
-            loader = pipeline.loaders({"test": views}, prepared.chain, learner.model.needs)["test"]
-            scores[TRAINING_LABELS_ONLY] = learner.evaluate(loader, learner.objective.metrics)
+        scores = pipeline.fit(prepared, learner, progress, report)
     for found in scores.values():
         del found["loss"]
     return {

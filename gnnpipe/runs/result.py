@@ -12,11 +12,10 @@ import torch
 import torch_geometric
 
 from gnnpipe import __version__
+from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY
 from gnnpipe.training.objectives import merit
 
 Result = dict[str, Any]
-
-TRAINING_LABELS_ONLY = "test_without_held_out_labels"
 
 
 def whole_run(fits: list[Result], data: dict[str, int], seconds: float) -> Result:

@@ -26,6 +26,9 @@ from gnnpipe.tasks.view import Examples, View
 if TYPE_CHECKING:
     from gnnpipe.tasks.task import Task
 
+# The key of the test score for which `without_held_out_labels` gave the view.
+TRAINING_LABELS_ONLY = "test_without_held_out_labels"
+
 
 @dataclass(frozen=True)
 class Visibility:

@@ -216,7 +216,6 @@ class _Search:
         dataset, options = pipeline.load(), pipeline.options
         prepared = pipeline.prepare(dataset, pipeline.split(dataset)[options.fold or 0])
         learner = pipeline.learner(prepared, options.seed)
-        loaders = pipeline.loaders(prepared.views, prepared.chain, learner.model.needs)
         progress, every = (
             Progress(learner.model, options.seed),
             -(-pipeline.trainer.epochs // _CHECKS),
@@ -228,9 +227,8 @@ class _Search:
             if time.monotonic() > deadline or (epoch.epoch % every == 0 and trial.should_prune()):
                 raise optuna.TrialPruned
 
-        with pipeline.running(prepared):
-            pipeline.trainer.fit(learner, loaders["train"], loaders["val"], progress, check)
-        if math.isnan(score := progress.best.val[learner.metric]):
+        scores = pipeline.fit(prepared, learner, progress, check, scores_test=False)
+        if math.isnan(score := scores["val"][learner.metric]):
             raise UserError(
                 f"{learner.metric} is undefined on this validation part. Choose another metric."
             )
