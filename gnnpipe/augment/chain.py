@@ -64,6 +64,7 @@ class Chain:
         for name, step in self.once.items():
             self.state[name] = step.fit(graph)
             graph = step.apply(graph, self.state[name])
+        self.state["_rescale"] |= self.rescale.fit_examples(view)
         self._augmented = {(view.graph, np.inf): graph} if view.history is None else {}
         if view.history is not None:
             spacing = max(1, view.graph.num_edges // SNAPSHOTS_IN_TRAINING)
@@ -73,7 +74,7 @@ class Chain:
 
     def apply(self, view: View) -> list[View]:
         """Return the augmented view or, if the chain needs snapshots, one for each."""
-        x = self.rescale.edge_rows(view.examples.x, self.state["_rescale"])
+        x = self.rescale.example_rows(view.examples.x, self.state["_rescale"])
         examples = replace(view.examples, x=x)
         if view.history is None or not any(map(_needs_snapshots, self.once.values())):
             return [replace(view, inputs=self._inputs(view, np.inf), examples=examples)]

@@ -10,6 +10,7 @@ from gnnpipe.augment.base import Augment
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import Loaded, Matrix, compressed, count_nonzero, map_rows, pieces
+from gnnpipe.tasks.view import View
 
 _SPARSE_WIDTH, _SPARSE_DENSITY = 128, 0.1
 _LARGEST_PLAIN = 10
@@ -52,6 +53,18 @@ class Rescale(Augment):
             graph = replace(graph, edge_x=edge_x)
         x = _rescaled(graph.x, state["nodes"])
         return graph if x is graph.x else graph.with_x(x)
+
+    def fit_examples(self, view: View) -> Arrays:
+        """Return the state for whole graphs' own features. Those of edges are scaled as all edges'."""
+        x = view.examples.x
+        return {"graphs": _shift_and_scale(x)} if x is not None and view.level == "graph" else {}
+
+    def example_rows(self, x: Array | None, state: Arrays) -> Any:
+        return (
+            _rescaled(x, state["graphs"])
+            if x is not None and "graphs" in state
+            else self.edge_rows(x, state)
+        )
 
     def edge_rows(self, x: Array | None, state: Arrays) -> Any:
         """Edge features, which may lack the columns that augmentations have added."""

@@ -29,6 +29,7 @@ class Summary(StepAugment):
     def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         rows = self._table(step.view.graph)[step.examples.anchors[:, 0]]
         x = ((rows - state["mean"]) / state["spread"]).astype(np.float32)
+        x = x if step.examples.x is None else np.hstack([step.examples.x, x])
         return replace(step, examples=replace(step.examples, x=x))
 
     def _table(self, graph: Graph) -> Array:

@@ -11,7 +11,7 @@ from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Array
 
 
-def first_copies(graph: Graph) -> Array:
+def first_copies(graph: Graph, graph_x: Array | None) -> Array:
     """Return, for each graph, the first that has the same nodes and edges, numbered alike.
 
     The order in which the edges are listed does not matter.
@@ -28,6 +28,7 @@ def first_copies(graph: Graph) -> Array:
     for index, ((start, stop), (low, high)) in enumerate(spans):
         x: sp.csr_array = graph.x[start:stop]
         per_node = [x] if isinstance(x, np.ndarray) else [x.indptr, x.indices, x.data]
+        per_node += [] if graph_x is None else [graph_x[index]]
         content = b"".join(a.tobytes() for a in (*per_node, *(a[low:high] for a in per_edge)))
         first[index] = seen.setdefault((stop - start, hashlib.sha256(content).digest()), index)
     return first

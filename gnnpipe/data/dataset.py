@@ -99,6 +99,7 @@ class Dataset:
         label_delay: How long after its example a label is known, if the user said so.
         pairs, edge_of: The ends of each edge example, and the edge that carries its message. None
             if the examples are the graph's edges, one for one.
+        graph_x: [graphs, features] of float32: each graph's own features, for task=graph.
         rows: None if the examples are the user's rows, one for one.
         columns: For `split.column` to name.
         public: Splits that came with the data.
@@ -116,6 +117,7 @@ class Dataset:
     label_delay: float | None = None
     pairs: Array | None = None
     edge_of: Array | None = None
+    graph_x: Array | None = None
     rows: Rows | None = None
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
@@ -149,7 +151,7 @@ class Dataset:
     @cached_property
     def graph_ties(self) -> Array:
         """A value for each graph, which its copies share."""
-        return first_copies(self.graph) if self.ties is None else self.ties
+        return first_copies(self.graph, self.graph_x) if self.ties is None else self.ties
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -169,14 +171,17 @@ class Dataset:
                 edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
-            "features": digest(*values),
+            "features": digest(*values, *(() if self.graph_x is None else (self.graph_x,))),
             "labels": digest(self.labels),
             "times": digest(self.time, *(times if len(times) > 1 else ())),
         }
 
     def widths(self) -> str:
         edge_x = self.graph.edge_x
-        return f"{self.graph.x.shape[1]} node and {0 if edge_x is None else edge_x.shape[1]} edge features"
+        text = f"{self.graph.x.shape[1]} node and {0 if edge_x is None else edge_x.shape[1]} edge features"
+        return (
+            text if self.graph_x is None else f"{text}, and {self.graph_x.shape[1]} of each graph"
+        )
 
     def describe(self) -> dict[str, int]:
         graph = self.graph

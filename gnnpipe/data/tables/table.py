@@ -6,6 +6,7 @@ Columns are called c0, c1, ... in SQL and values are bound, so no user's text be
 import csv
 import glob
 import gzip
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -85,6 +86,23 @@ class Table:
     def fetch(self, expression: str, missing: Any) -> Array:
         query = f"SELECT {expression} AS v FROM {self.sql}"
         return np.ma.filled(self.database.execute(query).fetchnumpy()["v"], missing)
+
+    def plain_numbers(self, column: int, dots_are_decimal: bool) -> Array | None:
+        """Return a column's numbers, with NaN for empty cells, or None if any cell needs a closer look."""
+        number, kind = f"try_cast(c{column} AS DOUBLE)", self.types[column]
+        if kind != "VARCHAR" and not re.search("INT|DOUBLE|FLOAT|DECIMAL", kind.split("(")[0]):
+            return None
+        doubtful = "false"
+        if kind == "VARCHAR":
+            # The range holds the texts that have a zero before another digit.
+            doubtful = f"(c{column} >= '00' AND c{column} < '0:') OR contains(c{column}, '_')"
+            if not dots_are_decimal:
+                doubtful += f" OR contains(c{column}, '.')"
+        numbers = self.fetch(
+            f"CASE WHEN c{column} IS NULL THEN 'nan' WHEN {doubtful} THEN NULL ELSE {number} END",
+            np.inf,
+        )
+        return None if np.isinf(numbers).any() else numbers
 
     def holds_whole_numbers(self, column: int, most_rows: int | None = None) -> bool:
         """Return whether each cell is empty or a whole number, with nothing lost by reading it so."""

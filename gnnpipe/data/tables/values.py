@@ -49,7 +49,8 @@ class Spelling:
     def read(self, table: Table, column: int, kind: Kind | None = None) -> Values:
         """As `kind` if that is given, and else as the first kind that fits."""
         nothing = np.empty(0)
-        if kind in (None, "number") and (numbers := self._plain_numbers(table, column)) is not None:
+        dots = self.decimal == "." or (self.decimal is None and table.separator != ";")
+        if kind in (None, "number") and (numbers := table.plain_numbers(column, dots)) is not None:
             return Values("number", numbers, nothing, nothing)
         texts, (codes,) = number_values([(table, column)])
         texts = pd.Series(texts, dtype=object).astype(str).astype(object)
@@ -75,23 +76,6 @@ class Spelling:
                     "Correct or empty it, or list the column in dataset.ignore."
                 )
         return Values("text", nothing, texts.to_numpy(), codes)
-
-    def _plain_numbers(self, table: Table, column: int) -> Array | None:
-        """The usual case, left to DuckDB."""
-        number, kind = f"try_cast(c{column} AS DOUBLE)", table.types[column]
-        if kind != "VARCHAR" and not re.search("INT|DOUBLE|FLOAT|DECIMAL", kind.split("(")[0]):
-            return None
-        doubtful = "false"
-        if kind == "VARCHAR":
-            # The range holds the texts that have a zero before another digit.
-            doubtful = f"(c{column} >= '00' AND c{column} < '0:') OR contains(c{column}, '_')"
-            if self.decimal == "," or (self.decimal is None and table.separator == ";"):
-                doubtful += f" OR contains(c{column}, '.')"
-        numbers = table.fetch(
-            f"CASE WHEN c{column} IS NULL THEN 'nan' WHEN {doubtful} THEN NULL ELSE {number} END",
-            np.inf,
-        )
-        return None if np.isinf(numbers).any() else numbers
 
     def _numbers(self, texts: pd.Series, separator: str) -> Array:
         bare = texts.str.replace(_DECORATION, "", regex=True).str.replace("\u2212", "-")
