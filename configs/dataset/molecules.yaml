@@ -3,6 +3,10 @@ fits: [graph]
 path: ???
 smiles: null
 label: null
+features: null
+text: null
+text_model: null
+sample_weight: null
 header: null
 encoding: utf-8
 decimal: null

@@ -14,6 +14,9 @@ label_delay: null
 weight: null
 features: null
 ignore: []
+text: null
+text_model: null
+sample_weight: null
 node_features: null
 directed: null
 bipartite: null

@@ -33,6 +33,8 @@ class Request:
         cache: Where arrays go that are too large for memory.
         directed: When predicting: whether the model's graph was directed.
         text_ids: When predicting: the id columns that held text in training.
+        formats: When predicting: how each table's columns wrote numbers, dates and missing labels.
+        classes: When predicting: the model's classes.
         row_ids: Whether to read the id columns of each example's row.
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
     """
@@ -44,6 +46,8 @@ class Request:
     scaffolds: bool = False
     directed: bool | None = None
     text_ids: tuple[str, ...] = ()
+    formats: dict[str, dict[str, dict[str, Any]]] | None = None
+    classes: tuple[Any, ...] | None = None
     row_ids: bool = False
 
 
@@ -97,15 +101,16 @@ class Dataset:
         time: When each example came to be.
         has_dates: Whether the times were written as dates. They are then seconds.
         label_delay: How long after its example a label is known, if the user said so.
-        pairs, edge_of: The ends of each edge example, and the edge that carries its message. None
-            if the examples are the graph's edges, one for one.
+        pairs, edge_of: The ends of each edge example, and the edge that carries its message, or -1
+            for a row that is no link. None if the examples are the graph's edges, one for one.
         graph_x: [graphs, features] of float32: each graph's own features, for task=graph.
         rows: None if the examples are the user's rows, one for one.
         columns: For `split.column` to name.
         public: Splits that came with the data.
         negatives: Pairs that came with its split as no links, by stage.
         ties: Graphs with equal values are copies, if the source can tell better than their listing.
-        node_columns, edge_columns: What the features are, if they are a table's raw columns.
+        node_columns, edge_columns, graph_columns: What the features are, if they are raw columns.
+        sample_weight: How much each example counts in the loss.
         read_options: What the reader worked out for itself, for predicting to use again.
     """
 
@@ -125,6 +130,8 @@ class Dataset:
     ties: Array | None = None
     node_columns: tuple[Column, ...] = ()
     edge_columns: tuple[Column, ...] = ()
+    graph_columns: tuple[Column, ...] = ()
+    sample_weight: Array | None = None
     names: Names = field(default_factory=Names)
     read_options: dict[str, Any] = field(default_factory=dict)
 
@@ -162,6 +169,8 @@ class Dataset:
             else (x.data, x.indices.astype(int), x.indptr.astype(int))
         )
         edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
+        columns = *self.node_columns, *self.edge_columns, *self.graph_columns
+        texts = [column.categories for column in columns if column.kind == "embedding"]
         times = [time for time in (graph.node_time, graph.edge_time) if time is not None]
         return {
             # Nodes without names are known by their edges.
@@ -171,7 +180,7 @@ class Dataset:
                 edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
-            "features": digest(*values, *(() if self.graph_x is None else (self.graph_x,))),
+            "features": digest(*values, *texts, *(() if self.graph_x is None else (self.graph_x,))),
             "labels": digest(self.labels),
             "times": digest(self.time, *(times if len(times) > 1 else ())),
         }

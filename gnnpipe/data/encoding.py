@@ -8,15 +8,24 @@ import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.data.label_copies import gives_away
-from gnnpipe.data.schema import Column
+from gnnpipe.data.schema import Column, EmbeddedColumn
+from gnnpipe.data.spellings import MISSING, find_spellings
 from gnnpipe.errors import UserError
 from gnnpipe.graph import join_columns
 from gnnpipe.hints import Array
-from gnnpipe.lazy import LazyRows, Loaded, Matrix, loaded, map_rows, pieces
+from gnnpipe.lazy import LazyRows, Loaded, Matrix, as_dense, loaded, map_rows, pieces
+
+# A word must occur in this many training rows, and only this many of the commonest are kept.
+_MIN_DOCUMENTS, _MAX_WORDS = 2, 20_000
 
 
-def fit_columns(x: Matrix | None, columns: tuple[Column, ...]) -> tuple[Column, ...]:
-    """Numbers get their mean and scale, and vocabularies shrink to the values that occur in `x`."""
+def fit_columns(
+    x: Matrix | None, columns: tuple[Column, ...], held_out: Array | None = None
+) -> tuple[Column, ...]:
+    """Give numbers their mean and scale, and shrink vocabularies to the values that occur in `x`.
+
+    The words of the rows in the mask `held_out` do not count.
+    """
     fitted = []
     for column, block in _blocks(x, columns):
         if column.is_numeric:
@@ -25,11 +34,27 @@ def fit_columns(x: Matrix | None, columns: tuple[Column, ...]) -> tuple[Column, 
                 (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
             )
             column = replace(column, mean=mean, scale=scale, flags_missing=len(known) < len(block))
-        elif column.kind != "matrix":
-            seen = np.flatnonzero(block.sum(axis=0))
-            column = replace(column, categories=tuple(column.categories[k] for k in seen))
+        elif column.kind == "text":
+            column = _fit_words(
+                column, block if held_out is None else block[np.flatnonzero(~held_out)]
+            )
+        elif column.kind == "embedding":
+            column = Column(column.name, column.kind, trusted=True)
+        elif column.kind in ("category", "tags"):
+            seen = (column.categories[k] for k in np.flatnonzero(block.sum(axis=0)))
+            # pandas and spreadsheets save a mark such as n/a as an empty cell.
+            column = replace(column, categories=tuple(name for name in seen if name not in MISSING))
         fitted.append(column)
     return tuple(fitted)
+
+
+def _fit_words(column: Column, counts: Loaded) -> Column:
+    documents = np.asarray((counts > 0).sum(axis=0))
+    kept = np.sort((-documents).argsort(kind="stable")[:_MAX_WORDS])
+    kept = kept[documents[kept] >= _MIN_DOCUMENTS]
+    idf = np.log((1 + counts.shape[0]) / (1 + documents[kept])) + 1
+    words = tuple(column.categories[k] for k in kept)
+    return replace(column, categories=words, idf=tuple(idf.round(6).tolist()))
 
 
 def encode(x: Matrix | None, columns: tuple[Column, ...], fitted: tuple[Column, ...]) -> Any:
@@ -50,23 +75,52 @@ def _encoded(x: Loaded, columns: tuple[Column, ...], fitted: tuple[Column, ...])
         if column.is_numeric:
             parts.append(np.nan_to_num((block - column.mean) / column.scale))
             parts += [np.isnan(block)] if column.flags_missing else []
-        elif given.categories == column.categories:
-            parts.append(block)
-        elif column.kind == "matrix":
-            raise UserError(
-                f"node_features has {given.width} columns, and had {column.width} in training."
+        elif isinstance(given, EmbeddedColumn):
+            text = np.nan_to_num(as_dense(block))[:, 0].astype(np.int64)
+            parts.append(np.pad(given.vectors, [(1, 0), (0, 0)])[text])
+        elif column.kind in ("matrix", "vector"):
+            if given.width not in (0, column.width):
+                raise UserError(
+                    f"{column.name} has {given.width} values a row, and had {column.width} in training."
+                )
+            parts.append(
+                _without_nan(block) if given.width else np.zeros((x.shape[0], column.width))
             )
+        elif column.kind == "text":
+            parts.append(_tf_idf(_in_vocabulary(block, given, column), column))
         else:
-            position = {category: k for k, category in enumerate(column.categories)}
-            pairs = np.array(
-                [(k, position[c]) for k, c in enumerate(given.categories) if c in position], int
-            )
-            choice = sp.csr_array(
-                (np.ones(len(pairs), "f"), pairs.reshape(-1, 2).T), (given.width, column.width)
-            )
-            parts.append(block @ choice)
+            parts.append(_in_vocabulary(block, given, column))
     joined = join_columns(*parts)
-    return sp.csr_array(joined) if sp.issparse(x) else loaded(joined)
+    return sp.csr_array(joined) if sp.issparse(x) else as_dense(loaded(joined))
+
+
+def _without_nan(block: Loaded) -> Loaded:
+    if isinstance(block, np.ndarray):
+        return np.nan_to_num(block)
+    return sp.csc_array((np.nan_to_num(block.data), block.indices, block.indptr), block.shape)
+
+
+def _in_vocabulary(block: Loaded, given: Column, fitted: Column) -> Loaded:
+    """Return the block with a column for each of the fitted categories."""
+    if given.categories == fitted.categories:
+        return block
+    if fitted.kind == "text":
+        known = {word: position for position, word in enumerate(fitted.categories)}
+        position = np.array([known.get(word, -1) for word in given.categories], int)
+    else:
+        position = np.array(find_spellings(given.categories, fitted.categories), int)
+    found = np.flatnonzero(position >= 0)
+    entries = np.ones(len(found), np.float32), (found, position[found])
+    return block @ sp.csr_array(entries, (given.width, fitted.width))
+
+
+def _tf_idf(counts: Loaded, column: Column) -> sp.csr_array:
+    """Return (1 + log count) x idf, with each row scaled to length one."""
+    weights = sp.csr_array(counts, dtype=np.float32, copy=True)
+    weights.data = (1 + np.log(weights.data)) * np.array(column.idf, np.float32)[weights.indices]
+    lengths = np.sqrt(weights.power(2).sum(axis=1))
+    weights.data /= lengths.repeat(np.diff(weights.indptr))
+    return weights
 
 
 def refuse_label_copies(x: Matrix | None, columns: tuple[Column, ...], labels: Array) -> None:
@@ -74,7 +128,8 @@ def refuse_label_copies(x: Matrix | None, columns: tuple[Column, ...], labels: A
     for column, block in _blocks(x, columns):
         if column.trusted:
             continue
-        if column.is_numeric:
+        if column.is_numeric or column.kind == "vector":
+            block = as_dense(block)
             known = ~np.isnan(block[:, 0])
         else:
             known = np.asarray(block.sum(axis=1)) > 0

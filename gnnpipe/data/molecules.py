@@ -1,7 +1,10 @@
-"""Molecules from SMILES, through RDKit."""
+"""Molecules from SMILES and SDF files, through RDKit."""
 
+import gzip
 from array import array
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,11 +37,9 @@ _BOND = {
 
 def from_smiles(smiles: Sequence[str], with_scaffolds: bool = True) -> tuple[Dataset, Array]:
     """The valid molecules, perhaps with a `scaffold` column, and which of `smiles` they are."""
-    try:
-        from rdkit import Chem, rdBase
-        from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
-    except ImportError as error:
-        raise UserError("Molecules need RDKit. Install it with: pip install rdkit") from error
+    _require_rdkit()
+    from rdkit import Chem, rdBase
+    from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
     valid, sizes, scaffolds, canonical = [], [], [], []
     of_atom = [getattr(Chem.Atom, name) for name in _ATOM]
@@ -71,6 +72,44 @@ def from_smiles(smiles: Sequence[str], with_scaffolds: bool = True) -> tuple[Dat
     graph = make_graph(node_ptr, edges, directed=False, x=x, edge_x=edge_x)
     columns = {"scaffold": np.array(scaffolds, object)} if with_scaffolds else {}
     return Dataset(graph, columns=columns, ties=np.array(canonical, object)), np.array(valid)
+
+
+def is_sdf(path: object) -> bool:
+    return isinstance(path, Path) and path.name.lower().removesuffix(".gz").endswith(
+        (".sdf", ".sd")
+    )
+
+
+def read_sdf(path: Path) -> list[dict[str, str]]:
+    """Return each molecule's SMILES, its title as `molecule_id`, and its data fields."""
+    _require_rdkit()
+    from rdkit import Chem, rdBase
+
+    if not path.is_file():
+        raise UserError(f"There is no file {path} (given for the molecules).")
+    records = []
+    with (
+        gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file,
+        rdBase.BlockLogs(),
+    ):
+        for molecule in Chem.ForwardSDMolSupplier(file):
+            if molecule is None:
+                # It keeps its row, and is reported with the invalid SMILES.
+                records.append({"smiles": "invalid"})
+                continue
+            names = [name for name in molecule.GetPropNames() if name.lower() != "smiles"]
+            name = molecule.GetProp("_Name").strip()
+            title = {"molecule_id": name} if name else {}
+            fields = {name: molecule.GetProp(name) for name in names}
+            records.append({"smiles": Chem.MolToSmiles(molecule)} | title | fields)
+    if not records:
+        raise UserError(f"The SDF file {path.name} holds no molecule.")
+    return records
+
+
+def _require_rdkit() -> None:
+    if find_spec("rdkit") is None:
+        raise UserError("Molecules need RDKit. Install it with: pip install rdkit")
 
 
 def _one_hot(table: Array, properties: dict[str, Any]) -> Array:

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-ColumnKind = Literal["number", "boolean", "date", "category", "tags", "matrix"]
+ColumnKind = Literal[
+    "number", "boolean", "date", "category", "tags", "matrix", "vector", "text", "embedding"
+]
 LabelKind = Literal["classification", "regression", "multilabel", "ranking"]
 
 
 @dataclass(frozen=True)
 class Column:
-    """A table's column among the features: one value, or an indicator for each category.
+    """A table's column among the features: one value, or one for each category, word or position.
 
     Attributes:
         trusted: The user asked for it by name, so it may predict the label perfectly.
         mean, scale, flags_missing: Fitted on the training graph, for numeric kinds.
+        idf: For text, the inverse document frequency of each word in `categories`.
     """
 
     name: str
@@ -23,6 +26,7 @@ class Column:
     mean: float = 0.0
     scale: float = 1.0
     flags_missing: bool = False
+    idf: tuple[float, ...] = ()
 
     @property
     def is_numeric(self) -> bool:
@@ -31,6 +35,21 @@ class Column:
     @property
     def width(self) -> int:
         return 1 if self.is_numeric else len(self.categories)
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddedColumn(Column):
+    """A text column as it is read under a text model. Its one value numbers the texts from 1.
+
+    The texts are its `categories`. They, and not `vectors`, identify the data, since a model's
+    rounding differs between machines.
+    """
+
+    vectors: Any = None
+
+    @property
+    def width(self) -> int:
+        return 1
 
 
 @dataclass(frozen=True)
@@ -69,3 +88,13 @@ class Schema:
     example_features: int = 0
     directed: bool = False
     graph_size: float = 1.0
+    graph_columns: tuple[Column, ...] = ()
+
+    @property
+    def columns(self) -> dict[str, tuple[Column, ...]]:
+        """The feature columns of each table."""
+        return {
+            "nodes": self.node_columns,
+            "edges": self.edge_columns,
+            "graphs": self.graph_columns,
+        }

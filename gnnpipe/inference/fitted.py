@@ -52,13 +52,15 @@ class FittedModel:
     @property
     def request(self) -> Request:
         """How data must be read to mean what it did in training."""
-        columns = {"nodes": self.schema.node_columns, "edges": self.schema.edge_columns}
+        columns, options = self.schema.columns, self.trained_on["read_options"]
         return Request(
             self.task.level,
             kinds={role: {c.name: c.kind for c in columns[role]} for role in columns},
             cache=self.pipeline.cache,
             directed=self.trained_on["directed"],
-            text_ids=tuple(self.trained_on["read_options"].get("text_ids", ())),
+            text_ids=tuple(options.get("text_ids", ())),
+            formats=options.get("formats", {}),
+            classes=self.schema.labels.classes,
             row_ids=True,
         )
 
@@ -71,7 +73,7 @@ class FittedModel:
                 raise UserError(f"The model was trained on {kind} graph, and this one is not.")
             dataset = replace(dataset, graph=graph.both_ways())
         widths = self.trained_on["widths"]
-        if not (schema.node_columns or schema.edge_columns) and dataset.widths() != widths:
+        if not any(schema.columns.values()) and dataset.widths() != widths:
             raise UserError(
                 f"The model was trained with {widths}; this data has {dataset.widths()}."
             )

@@ -20,6 +20,8 @@ from gnnpipe.hints import Array
 from gnnpipe.inference.spreadsheet import defused
 
 _CLASSES_LISTED = 100
+# An id column with the name of a result must not take its place.
+_RESULTS = "part", "score", "rank", "label", "prediction", "probability", "saw_own_label"
 
 
 def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
@@ -35,9 +37,19 @@ def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
             nodes, names.nodes, names.types.get(part, names.types.get("src"))
         )
     if level == "node" and graph.node_type is not None:
-        sides = np.array([names.title("src"), names.title("dst")])
-        columns["side"] = sides[graph.node_type[anchors[:, 0]]]
-    return pd.DataFrame(columns)
+        side, ends = graph.node_type[anchors[:, 0]], ("src", "dst")
+        if len({str(names.types.get(end)) for end in ends}) > 1:
+            # Each side keeps the type of its own column.
+            ids = columns[names.title("id")] = np.empty(len(side), object)
+            for index, end in enumerate(ends):
+                own = anchors[side == index, 0]
+                ids[side == index] = _named(own, names.nodes, names.types.get(end))
+        columns["side"] = np.array([names.title(end) for end in ends])[side]
+    return pd.DataFrame(columns).rename(columns=_apart_from_results)
+
+
+def _apart_from_results(name: str) -> str:
+    return f"{name}_id" if name in _RESULTS else name
 
 
 def _named(numbers: Array, names: Array | None, dtype: Any) -> Any:
@@ -63,13 +75,14 @@ def in_row_order(table: pd.DataFrame, rows: Rows | None) -> pd.DataFrame:
     """
     if rows is None:
         return table
-    values = table.drop(columns=table.columns.intersection(list(rows.ids)))
+    ids = {_apart_from_results(name): column for name, column in rows.ids.items()}
+    values = table.drop(columns=table.columns.intersection(list(ids)))
     if (rows.example < 0).any():
         values = _nullable(values).reindex(rows.example)
         values = values.fillna({"part": "none", "saw_own_label": False})
     else:
         values = values.iloc[rows.example]
-    listed = pd.concat([pd.DataFrame(rows.ids), values.reset_index(drop=True)], axis=1)
+    listed = pd.concat([pd.DataFrame(ids), values.reset_index(drop=True)], axis=1)
     return stacked([listed, table[~np.isin(np.arange(len(table)), rows.example)]])
 
 

@@ -101,7 +101,7 @@ class Predictor:
     def _parts(self, examples: Array) -> Iterator[tuple[str, View]]:
         """On the run's own data, each part is scored from the graph that its stage saw."""
         if not self.is_own:
-            if self.task.level == "link":
+            if self.task.level == "link" and self.dataset.labels is None:
                 raise UserError(
                     "Which links of the new graph should be scored? Give pairs=FILE or top_k=10."
                 )
@@ -151,12 +151,10 @@ class Predictor:
         anchors = examples.anchors if view.level == "graph" else view.in_dataset(examples.anchors)
         values = output.predictions(self.fitted.outputs(view), self.labels, targets)
         if part is not None:
-            is_link = view.level == "link"
-            truth = (
-                (examples.ids >= 0).astype(int)
-                if is_link
-                else rows(self.dataset.labels, examples.ids)
-            )
+            is_real, ids = examples.ids >= 0, examples.ids.clip(min=0)
+            truth = rows(self.dataset.labels, ids)
+            if view.level == "link":
+                truth = np.where(is_real, self.task.labels(self.dataset, ids), 0)
             values |= output.true_labels(truth, self.labels, targets) | {"part": part}
         values["saw_own_label"] = self._saw_own_label(view)
         ids = output.id_columns(self.dataset, anchors, view.level)

@@ -101,7 +101,9 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
 
 def _describe(views: list[View]) -> str:
     view, graph = views[-1], views[-1].graph
-    real = sum(int((v.examples.ids >= 0).sum()) for v in views)
+    real = sum(
+        int(v.examples.labels.sum()) if v.level == "link" else len(v.examples) for v in views
+    )
     seen = f"{'up to ' * (view.history is not None)}{graph.num_nodes:,} nodes and {graph.num_edges:,} edges"
     if len(graph.sizes) > 1:
         seen = f"{graph.num_graphs:,} graphs with {seen}"

@@ -66,6 +66,7 @@ class Batch:
         example_x: [examples, features].
         groups: head's rows x head's rows. The first row of each colour in a graph lists them all.
         all_targets: If ranks share the step, the targets of them all.
+        weight: [examples], how much each counts in the loss.
         repeats: Whether every epoch gets this very object.
     """
 
@@ -78,6 +79,7 @@ class Batch:
     example_x: Tensor | None = None
     groups: CSR | None = None
     all_targets: Tensor | None = None
+    weight: Tensor | None = None
     repeats: bool = False
 
     def to(self, device: torch.device) -> Batch:

@@ -119,6 +119,7 @@ class BatchBuilder:
             blocks=blocks,
             target=torch.from_numpy(examples.labels),
             example_x=None if examples.x is None else torch.from_numpy(examples.x),
+            weight=None if examples.weight is None else torch.from_numpy(examples.weight),
             repeats=step.repeats,
             **head_inputs,
         ).to(self.device)

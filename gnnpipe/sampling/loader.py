@@ -50,7 +50,11 @@ class Loader:
         """None stands for a step in which this rank has no example."""
         if not self.training and self.batcher.fit_device and self._is_small:
             return iter(self._fixed)
-        varies = self.batch_size or self.chain.each_step or any(v.negatives for v in self.views)
+        varies = (
+            self.batch_size
+            or self.chain.each_step
+            or any(v.negatives or v.hide_share for v in self.views)
+        )
         varies = varies or self._is_timed
         if self.training and not varies:
             order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]

@@ -46,14 +46,16 @@ class LinkTask(PairTask):
 
     def split_items(self, dataset: Dataset, setting: SplitSetting) -> SplitItems:
         graph, ends = dataset.graph, dataset.ends
-        is_link = ends[:, 0] != ends[:, 1]
+        is_usable = ends[:, 0] != ends[:, 1]
+        if dataset.labels is not None:
+            is_usable &= ~np.isnan(dataset.labels)
         ties = self.twin_keys(dataset) if graph.directed and graph.guessed_direction else None
-        items = self._items(dataset, np.flatnonzero(is_link), ties)
+        items = self._items(dataset, np.flatnonzero(is_usable), ties)
         if setting.is_by_time(items, self):
             return items
         same_as = self.scored_as(dataset, is_timed=False)
         is_first = same_as == np.arange(len(same_as))
-        return replace(items, ids=np.flatnonzero(is_link & is_first), same_as=same_as)
+        return replace(items, ids=np.flatnonzero(is_usable & is_first), same_as=same_as)
 
     def scored_as(self, dataset: Dataset, is_timed: bool) -> Array:
         if is_timed:
@@ -62,6 +64,9 @@ class LinkTask(PairTask):
         order = (
             np.arange(len(keys)) if dataset.time is None else dataset.time.argsort(kind="stable")
         )
+        if dataset.labels is not None:
+            # A pair that is listed as a link is one, whatever its other rows say.
+            order = order[(-dataset.labels[order]).argsort(kind="stable")]
         _, first, pair = np.unique(keys[order], return_index=True, return_inverse=True)
         same_as = np.empty_like(order)
         same_as[order] = order[first][pair]
@@ -71,7 +76,12 @@ class LinkTask(PairTask):
         return fold.moved
 
     def labels(self, dataset: Dataset, ids: Array) -> Array:
-        return np.ones(len(ids), np.float32)
+        """Return ones, unless the data lists known non-links too."""
+        return (
+            np.ones(len(ids), np.float32)
+            if dataset.labels is None
+            else dataset.labels[ids].astype(np.float32)
+        )
 
     def pick_scored(self, ids: Array, rng: np.random.Generator) -> Array:
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
@@ -80,6 +90,8 @@ class LinkTask(PairTask):
         return ("test",) if stage == "test" and self.test_sees_val else ("val", "test")
 
     def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
+        if _brings_negatives(dataset):
+            return super().folds(dataset, setting)
         return [
             replace(
                 fold, negatives=self._held_out_negatives(Visibility(self, dataset, setting, fold))
@@ -94,7 +106,10 @@ class LinkTask(PairTask):
             pairs = pairs if view.nodes is None else view.from_dataset(pairs)
             examples = view.examples.with_negatives(pairs, is_timed=view.history is not None)
             views[stage] = replace(view, examples=examples)
-        return views | {"train": self._training_view(views["train"])}
+        training = self._training_view(views["train"])
+        if _brings_negatives(visibility.dataset):
+            training = replace(training, negatives=None)
+        return views | {"train": training}
 
     def _training_view(self, view: View) -> View:
         graph, hard = view.graph, self.negatives == "hard"
@@ -118,8 +133,9 @@ class LinkTask(PairTask):
         picked = self.pick_scored(np.arange(len(view.examples)), np.random.default_rng(self.seed))
         examples = view.examples[picked]
         graph = view.graph.keep_edges(~view.graph.joins(examples.anchors))
-        assert isinstance(view.negatives, NegativeSampler)
-        sampler = replace(self._matched(view.negatives, graph), links_are_hidden=False)
+        sampler = view.negatives
+        if isinstance(sampler, NegativeSampler):
+            sampler = replace(self._matched(sampler, graph), links_are_hidden=False)
         return replace(
             view, graph=graph, inputs=graph, examples=examples, negatives=sampler, hide_share=None
         )
@@ -161,3 +177,9 @@ class LinkTask(PairTask):
                 edges = np.concatenate([known.edges, pairs])
                 known = replace(known, edges=edges, weight=None, edge_x=None)
         return negatives
+
+
+def _brings_negatives(dataset: Dataset) -> bool:
+    """Return whether there are enough known non-links to need no made-up ones: one for two links."""
+    labels = dataset.labels
+    return labels is not None and bool(2 * np.sum(labels == 0) >= np.sum(labels == 1))

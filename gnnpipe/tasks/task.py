@@ -101,6 +101,7 @@ class Task(ABC):
             self.anchors(dataset, ids),
             self.labels(dataset, ids),
             time=None if time is None else time.astype(np.float64, copy=False),
+            weight=rows(dataset.sample_weight, ids),
         )
 
     def labels(self, dataset: Dataset, ids: Array) -> Array:

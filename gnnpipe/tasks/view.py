@@ -26,6 +26,7 @@ class Examples:
         ids: Their numbers in the dataset; -1 for a made-up pair.
         anchors: [examples, 1] nodes or graphs, or [examples, 2] pairs.
         x: The examples' own features, if they have some.
+        weight: How much each counts in the training loss, with a mean of one, if they differ.
     """
 
     ids: Array
@@ -33,12 +34,13 @@ class Examples:
     labels: Array
     x: Array | None = None
     time: Array | None = None
+    weight: Array | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, index: Array) -> Examples:
-        arrays = self.ids, self.anchors, self.labels, self.x, self.time
+        arrays = self.ids, self.anchors, self.labels, self.x, self.time, self.weight
         return Examples(*(rows(array, index) for array in arrays))
 
     def renumbered(self, new_id: Array) -> Examples:
@@ -55,7 +57,10 @@ class Examples:
             pairs, time = pairs[drawn], np.append(self.time, self.time[link])
         ids = np.append(self.ids, np.full(len(pairs), -1))
         labels = np.append(self.labels, np.zeros(len(pairs), self.labels.dtype))
-        return Examples(ids, np.concatenate([self.anchors, pairs]), labels, time=time)
+        weight = (
+            None if self.weight is None else np.append(self.weight, np.ones(len(pairs), np.float32))
+        )
+        return Examples(ids, np.concatenate([self.anchors, pairs]), labels, None, time, weight)
 
 
 Columns = Callable[[NodesAt], Array]

@@ -76,7 +76,8 @@ class Visibility:
         if self.fold.by != "time":
             # An edge that is written both ways must not be trained on one way and scored the other.
             if dataset.edge_of is not None and stage == "train":
-                return ids[~np.isin(dataset.edge_of[ids], dataset.edge_of[later])]
+                edges = dataset.edge_of[later]
+                return ids[~np.isin(dataset.edge_of[ids], edges[edges >= 0])]
             return ids
         if not dataset.label_delay:
             return ids

@@ -27,11 +27,28 @@ def encode_views(
         refuse_label_copies(
             pick_rows(dataset.graph.x, training.ids), dataset.node_columns, training.labels
         )
-    refuse_label_copies(training.x, dataset.edge_columns, training.labels)
+    own_columns = dataset.graph_columns if level == "graph" else dataset.edge_columns
+    refuse_label_copies(training.x, own_columns, training.labels)
 
-    x = graph.x if view.fitted_nodes is None else pick_rows(graph.x, view.fitted_nodes)
-    node_columns = fit_columns(x, dataset.node_columns)
-    schema = Schema(objective.labels, node_columns, fit_columns(graph.edge_x, dataset.edge_columns))
+    fitted_nodes = np.arange(graph.num_nodes) if view.fitted_nodes is None else view.fitted_nodes
+    x = graph.x if view.fitted_nodes is None else pick_rows(graph.x, fitted_nodes)
+    held_out = np.concatenate([views[stage].examples.ids for stage in ("val", "test")])
+    held_nodes = held_edges = None
+    if level == "node":
+        held_nodes = np.isin(view.in_dataset(fitted_nodes), held_out)
+    elif level == "edge" and any(column.kind == "text" for column in own_columns):
+        held_edges = ~graph.joins(training.anchors)
+    schema = Schema(
+        objective.labels,
+        node_columns=fit_columns(x, dataset.node_columns, held_nodes),
+        edge_columns=fit_columns(graph.edge_x, dataset.edge_columns, held_edges),
+        graph_columns=fit_columns(training.x, dataset.graph_columns),
+    )
+    if training.weight is not None:
+        if not training.weight.any():
+            raise UserError("dataset.sample_weight is zero for every training example.")
+        weight = (training.weight / training.weight.mean(dtype=float)).astype(np.float32)
+        views = views | {"train": replace(view, examples=replace(training, weight=weight))}
     graphs: dict[Graph, Graph] = {}
     ready = {s: encoded(views[s], dataset, schema, objective, graphs) for s in views}
     return ready, objective, schema
@@ -53,7 +70,10 @@ def encoded(
             graphs[graph] = replace(
                 graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
             )
-    own_x = encode(view.examples.x, dataset.edge_columns, schema.edge_columns)
+    if view.level == "graph":
+        own_x = encode(view.examples.x, dataset.graph_columns, schema.graph_columns)
+    else:
+        own_x = encode(view.examples.x, dataset.edge_columns, schema.edge_columns)
     examples = replace(view.examples, labels=objective.encode(view.examples.labels), x=own_x)
     known = replace(view.known, labels=objective.encode(view.known.labels), x=None)
     return replace(view, graph=graphs[graph], inputs=graphs[graph], examples=examples, known=known)

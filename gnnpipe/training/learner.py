@@ -73,7 +73,10 @@ class Learner:
 
     def _loss_and_gradients(self, batch: Batch) -> Tensor:
         out, penalty = self.model(batch)
-        loss = self.objective.loss(out, batch.target)
+        if batch.weight is None:
+            loss = self.objective.loss(out, batch.target)
+        else:
+            loss = self.objective.weighted_loss(out, batch.target, batch.weight)
         if (all_targets := batch.all_targets) is not None:
             # So that the ranks' parts add up to the mean over the whole step.
             loss_denominator = self.objective.loss_denominator

@@ -1,5 +1,6 @@
 """What a label is: how it is encoded, its loss and its metrics. All is fitted on training labels."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gnnpipe.hints import Array, Count
 from gnnpipe.training import metrics
 
 Metric = Callable[[Array, Array], float]
+Reduction = Literal["mean", "none"]
 
 LOWER_IS_BETTER = ("rmse", "mae")
 MAX_CLASSES = 10_000
@@ -48,8 +50,9 @@ class ObjectiveOptions:
             else self.kind
         )
         if kind != "classification" and training.dtype.kind == "U":
+            words = (text for text in training.flat if not re.fullmatch(r"[-+\d.,eE]+", text))
             raise UserError(
-                f"objective={kind} needs numbers, and the labels are text ('{training.flat[0]}')."
+                f"objective={kind} needs numbers, and the label '{next(words, training.flat[0])}' is text."
             )
         return self.build(_KINDS[kind].measure(training))
 
@@ -77,7 +80,14 @@ class Objective(nn.Module, ABC):
     def encode(self, labels: Array) -> Array: ...
 
     @abstractmethod
-    def loss(self, out: Tensor, target: Tensor) -> Tensor: ...
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+        """Return the mean loss, or with "none" each example's, which is zero if it has no label."""
+
+    def weighted_loss(self, out: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Return the mean loss with each example counting `weight` times."""
+        return (
+            self.loss(out, target, "none") @ weight / self.loss_denominator(target).clamp(min=1e-30)
+        )
 
     def loss_denominator(self, target: Tensor) -> Tensor:
         """What `loss` divides its sum by."""
@@ -137,9 +147,9 @@ class Classification(Objective):
         index = classes.searchsorted(labels).clip(max=len(classes) - 1)
         return np.where(classes[index] == labels, index, -1)
 
-    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
         logits = F.pad(out, (1, 0)) if out.shape[1] == 1 else out
-        return F.cross_entropy(logits, target, self.weight, ignore_index=-1)
+        return F.cross_entropy(logits, target, self.weight, ignore_index=-1, reduction=reduction)
 
     def loss_denominator(self, target: Tensor) -> Tensor:
         return ((target >= 0) * (1 if self.weight is None else self.weight[target])).sum()
@@ -173,8 +183,8 @@ class Regression(Objective):
         scaled: Array = (_as_columns(labels) - self.labels.mean) / self.labels.scale
         return scaled.astype(np.float32)
 
-    def loss(self, out: Tensor, target: Tensor) -> Tensor:
-        return _mean_of_known((out - target.nan_to_num()).square(), target)
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+        return _of_known((out - target.nan_to_num()).square(), target, reduction)
 
 
 class Multilabel(Objective):
@@ -207,11 +217,11 @@ class Multilabel(Objective):
     def encode(self, labels: Array) -> Array:
         return _as_columns(labels).astype(np.float32)
 
-    def loss(self, out: Tensor, target: Tensor) -> Tensor:
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
         losses = F.binary_cross_entropy_with_logits(
             out, target.nan_to_num(), pos_weight=self.weight, reduction="none"
         )
-        return _mean_of_known(losses, target)
+        return _of_known(losses, target, reduction)
 
 
 def _f1(truth: Array, out: Array) -> float:
@@ -239,8 +249,8 @@ class Ranking(Objective):
     def encode(self, labels: Array) -> Array:
         return labels
 
-    def loss(self, out: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(out.squeeze(1), target)
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+        return F.binary_cross_entropy_with_logits(out.squeeze(1), target, reduction=reduction)
 
 
 def _rank(metric: Metric, truth: Array, out: Array) -> float:
@@ -283,8 +293,10 @@ def _is_binary(labels: Array) -> bool:
     return bool(((labels == 0) | (labels == 1) | np.isnan(labels)).all())
 
 
-def _mean_of_known(losses: Tensor, target: Tensor) -> Tensor:
+def _of_known(losses: Tensor, target: Tensor, reduction: Reduction) -> Tensor:
     known = ~target.isnan()
+    if reduction == "none":
+        return (losses * known).sum(1)
     return (losses * known).sum() / known.sum().clamp(min=1)
 
 

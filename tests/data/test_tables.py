@@ -124,7 +124,7 @@ def test_columns_are_typed_and_reported(capsys):
     }
     assert {column.name: column.kind for column in dataset.node_columns} == kinds
     assert re.search(
-        r"left out \(ids\): , account_id.*left out \(ids or free text\): note",
+        r"left out \(ids\): , note, account_id",
         capsys.readouterr().out,
         re.S,
     )

@@ -169,3 +169,20 @@ def test_a_timed_run_needs_the_time_in_new_data():
         train(task="edge", dataset={"edges": table}).predict(
             dataset={"edges": table.drop(columns="time")}
         )
+
+
+def test_each_side_of_a_bipartite_graph_keeps_its_type_of_id():
+    table = payments()
+    edges = pd.DataFrame({"user": table.source, "film": table.target.astype(str)})
+    dataset = {"edges": edges, "bipartite": True}
+    found = train(task="link", dataset=dataset).predict(dataset=dataset, embeddings=True)
+    assert {side: set(rows.id) for side, rows in found.groupby("side")} == {
+        name: set(edges[name]) for name in edges
+    }
+
+
+def test_an_id_column_does_not_replace_a_result():
+    nodes = pd.DataFrame({"part": range(30), "label": [*"ab" * 15]})
+    dataset = {"edges": payments()[["source", "target"]], "nodes": nodes}
+    found = train(dataset=dataset).predict(dataset=dataset)
+    assert (found.part_id.tolist(), set(found.part)) == (list(range(30)), {"train", "val", "test"})

@@ -1,156 +1,191 @@
-"""From a table's columns to labels and raw features. Scaling and vocabularies are fitted later."""
+"""From a table's columns to raw features. Scaling and vocabularies are fitted later."""
 
 import json
-import unicodedata
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from gnnpipe.console import say
 from gnnpipe.data.dataset import make_graph
-from gnnpipe.data.schema import Column, ColumnKind
+from gnnpipe.data.schema import Column, ColumnKind, EmbeddedColumn
+from gnnpipe.data.spellings import folded
+from gnnpipe.data.tables.lists import is_list_typed, look_like_lists, read_lists, read_vectors
 from gnnpipe.data.tables.roles import looks_like_id
 from gnnpipe.data.tables.table import Table
+from gnnpipe.data.tables.text import HASHED_WORDS, TextModel, count_items, count_words, is_free_text
 from gnnpipe.data.tables.values import Spelling, Values
 from gnnpipe.errors import UserError
-from gnnpipe.graph import offsets
 from gnnpipe.hints import Array
-from gnnpipe.lazy import Matrix, pick_rows
+from gnnpipe.lazy import Matrix, as_dense, pick_rows
 
 Feature = tuple[Column, Matrix]
 
-_NO_LABEL = ("", "n/a", "#n/a", "nan", "null", "?")
 _MAX_CATEGORIES, _MAX_DENSE_CELLS = 1000, 200_000_000
 _SECONDS_A_DAY = 86_400
 _NAMES_SHOWN = 12
 
 
-def read_labels(
-    table: Table, columns: list[int], spelling: Spelling, missing: Collection[str] | None
-) -> Array:
-    found = [spelling.read(table, column) for column in columns]
-    if len(found) > 1:
-        pairs = zip(found, columns, strict=True)
-        return np.column_stack(
-            [
-                (spelling.read(table, c, "number") if v.kind == "text" else v).numbers
-                for v, c in pairs
-            ]
-        )
-    (values,), (column,) = found, columns
-    if values.kind == "number":
-        markers = pd.to_numeric(pd.Series(list(missing or ())), errors="coerce")
-        return np.where(np.isin(values.numbers, markers), np.nan, values.numbers)
-    texts = values.texts.astype(str)
-    if values.kind == "text" and missing is None and "NA" in texts:
-        row = int(np.argmax(values.codes == texts.tolist().index("NA")))
-        raise UserError(
-            f"{table.where(row, column)} may be a class "
-            "or a missing label. Set dataset.missing=[NA] if it is missing, and else dataset.missing=[]."
-        )
-    # Spellings that differ only in letter case are one class, named by the first of them.
-    _, first, same = np.unique(list(map(_folded, texts)), return_index=True, return_inverse=True)
-    absent = np.isin(np.char.lower(texts), _NO_LABEL) | np.isin(texts, list(missing or ()))
-    labels = np.append(np.where(absent, "", texts[first][same]), "")[values.codes]
-    return np.where(np.isnan(values.numbers), "", labels) if values.kind != "text" else labels
+@dataclass(frozen=True)
+class FeatureReader:
+    """Reads the feature columns of one table.
 
+    Attributes:
+        dense: Whether its features must be dense, as those of edges and graphs are.
+        text_model: Embeds free text, which otherwise becomes counts of words.
+    """
 
-def read_features(
-    table: Table,
-    columns: list[int],
-    spelling: Spelling,
-    asked_for: bool,
-    kinds: dict[str, ColumnKind] | None,
-    dense: bool,
-) -> list[Feature]:
-    """`kinds` replays what training found. Unless `asked_for`, ids and free text are left out."""
-    if kinds is not None:
-        return [_replayed(table, name, kind, spelling) for name, kind in kinds.items()]
-    blocks, done = [], dict[str, list[str]]()
-    for column in columns:
-        name, reason = table.names[column], None
+    table: Table
+    spelling: Spelling
+    dense: bool
+    text_model: TextModel | None = None
+
+    def choose(
+        self, columns: list[int], asked_for: bool, text: Collection[int] = ()
+    ) -> list[Feature]:
+        """Read columns as the kind that each seems to be, and `text` as free text.
+
+        Unless the user `asked_for` them, those that can tell a model nothing are left out.
+        """
+        features, done = [], dict[str, list[str]]()
+        for column in dict.fromkeys([*columns, *text]):
+            if column in text:
+                found: Feature | str = self._text(
+                    column, self.spelling.read(self.table, column, "text")
+                )
+            else:
+                found = self._guess(column, asked_for)
+            features += [] if isinstance(found, str) else [found]
+            kind = f"left out ({found})" if isinstance(found, str) else found[0].kind
+            done.setdefault(kind, []).append(self.table.names[column])
+        for kind, names in done.items():
+            say_columns(self.table, kind, names)
+        # By name, so that the order of the columns has no effect.
+        return sorted(features, key=lambda feature: feature[0].name.casefold())
+
+    def replay(self, kinds: dict[str, ColumnKind]) -> list[Feature]:
+        """Read the named columns as the kinds that training found."""
+        return [self._as_kind(name, kind) for name, kind in kinds.items()]
+
+    def _as_kind(self, name: str, kind: ColumnKind) -> Feature:
+        table = self.table
+        if (column := table.position(name)) is None:
+            raise UserError(
+                f"The model was trained with a column '{name}', and {table.title} has none."
+            )
+        if kind == "vector":
+            return _vectors(name, read_vectors(table, column, required=True), trusted=True)
+        if kind in ("number", "boolean", "date"):
+            return self._numbers(
+                column, name, self.spelling.read(table, column, kind), trusted=True
+            )
+        values = self.spelling.read(table, column, "text")
+        if kind in ("text", "embedding"):
+            return self._text(column, values, name)
+        if kind == "tags" and look_like_lists(values.texts):
+            return self._listed_tags(column, name, trusted=True)
+        return _categories(name, values, trusted=True, tags=kind == "tags")
+
+    def _guess(self, column: int, asked_for: bool) -> Feature | str:
+        """Return a column's feature, or the reason to leave it out."""
+        table, name = self.table, self.table.names[column]
         if not asked_for and table.has_header and looks_like_id(name):
-            reason = "ids"
-        else:
-            values = spelling.read(table, column)
-            block = _block(name, values, asked_for)
-            reason = None if asked_for else _useless(block, values, dense)
-        if reason is None:
-            blocks.append(block)
-        kind = f"left out ({reason})" if reason else block[0].kind
-        done.setdefault(kind, []).append(name)
-    for kind, names in done.items():
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-        say(f"  {table.title}: {kind}: {', '.join(names[:_NAMES_SHOWN])}{more}")
-    # By name, so that the order of the columns has no effect.
-    return sorted(blocks, key=lambda block: block[0].name.casefold())
+            return "ids"
+        values = None if is_list_typed(table, column) else self.spelling.read(table, column)
+        if values is None or (values.kind == "text" and look_like_lists(values.texts)):
+            if (vectors := read_vectors(table, column, required=False)) is not None:
+                return _vectors(name, vectors, asked_for)
+            feature = self._listed_tags(column, name, asked_for)
+            return feature if self._fits(feature[0].width) else "too many values"
+        if values.kind != "text":
+            reason = None if asked_for else _useless_numbers(values)
+            return reason or self._numbers(column, name, values, asked_for)
 
+        is_tags = sum("|" in text for text in values.texts) > len(values.texts) / 4
+        feature = _categories(name, values, asked_for, is_tags)
+        count, filled = feature[0].width, np.count_nonzero(values.codes >= 0)
+        is_unique = count > max(filled / 2, 5)
+        if (is_unique or count > _MAX_CATEGORIES) and is_free_text(values.texts.tolist()):
+            fits = self.text_model or self._fits(HASHED_WORDS)
+            return self._text(column, values) if fits or asked_for else "too much text"
+        if asked_for:
+            return self._text(column, values) if is_unique else feature
+        if count <= 1 and filled in (0, table.rows):
+            return "constant"
+        if is_unique:
+            return "ids"
+        return feature if count <= _MAX_CATEGORIES and self._fits(count) else "too many values"
 
-def _replayed(table: Table, name: str, kind: ColumnKind, spelling: Spelling) -> Feature:
-    if (column := table.position(name)) is None:
-        raise UserError(
-            f"The model was trained with a column '{name}', and {table.title} has none."
-        )
-    read_as = kind if kind in ("number", "boolean", "date") else "text"
-    return _block(name, spelling.read(table, column, read_as), True, kind == "tags")
+    def _fits(self, width: int) -> bool:
+        return not self.dense or width * self.table.rows <= _MAX_DENSE_CELLS
 
-
-def _block(name: str, values: Values, trusted: bool, tags: bool | None = None) -> Feature:
-    if values.kind != "text":
+    def _numbers(self, column: int, name: str, values: Values, trusted: bool) -> Feature:
+        if (huge := np.abs(values.numbers) > np.finfo(np.float32).max).any():
+            raise UserError(
+                f"{self.table.where(int(huge.argmax()), column)} is too large to compute with. "
+                "Correct or empty it, or list the column in dataset.ignore."
+            )
+        assert values.kind != "text"
         unit = _SECONDS_A_DAY if values.kind == "date" else 1
         return Column(name, values.kind, trusted=trusted), values.numbers[:, None] / unit
-    texts = list(map(_folded, values.texts))
-    tags = sum("|" in text for text in texts) > len(texts) / 4 if tags is None else tags
-    parts = (
-        [[tag.strip() for tag in text.split("|")] for text in texts]
-        if tags
-        else [[t] for t in texts]
-    )
+
+    def _text(self, column: int, values: Values, name: str | None = None) -> Feature:
+        name, texts = name or self.table.names[column], tuple(values.texts)
+        if self.text_model is None:
+            words, counts = count_words(texts, hashed=self.dense)
+            return Column(name, "text", words, trusted=True), counts[values.codes]
+        vectors = self.text_model.embed(texts, name)
+        embedded = EmbeddedColumn(name, "embedding", texts, trusted=True, vectors=vectors)
+        return embedded, values.codes[:, None] + 1.0
+
+    def _listed_tags(self, column: int, name: str, trusted: bool) -> Feature:
+        cells = read_lists(self.table, column, "VARCHAR")
+        tags, matrix = _indicators([list(map(folded, np.ma.compressed(cell))) for cell in cells])
+        return Column(name, "tags", tags, trusted), matrix
+
+
+def say_columns(table: Table, what: str, names: list[str]) -> None:
+    """Print what became of some columns."""
+    if names:
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+        say(f"  {table.title}: {what}: {', '.join(names[:_NAMES_SHOWN])}{more}")
+
+
+def as_one_array(features: list[Feature]) -> Array | None:
+    """Return the features side by side as dense float32, or None if there is none."""
+    return np.hstack([as_dense(x) for _, x in features], dtype=np.float32) if features else None
+
+
+def _vectors(name: str, vectors: Array | None, trusted: bool) -> Feature:
+    assert vectors is not None
+    return Column(name, "vector", tuple(map(str, range(vectors.shape[1]))), trusted), vectors
+
+
+def _categories(name: str, values: Values, trusted: bool, tags: bool) -> Feature:
+    texts = map(folded, values.texts)
+    parts = [[tag.strip() for tag in text.split("|")] if tags else [text] for text in texts]
     categories, matrix = _indicators([*parts, []])
     return Column(name, "tags" if tags else "category", categories, trusted), matrix[values.codes]
 
 
-def _folded(text: str) -> str:
-    """The same for texts that differ only in letter case or in how Unicode composes them."""
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
 def _indicators(lists: list[list[str]]) -> tuple[tuple[str, ...], sp.csr_array]:
-    codes, categories = pd.factorize(
-        np.array([item for items in lists for item in items], object), sort=True
-    )
-    shape = len(lists), len(categories)
-    matrix = sp.csr_array((np.ones(len(codes), bool), codes, offsets(list(map(len, lists)))), shape)
-    matrix.sum_duplicates()
-    return tuple(categories), matrix.astype(np.float32)
+    categories, matrix = count_items(lists)
+    matrix.data[:] = 1
+    return categories, matrix
 
 
-def _useless(block: Feature, values: Values, dense: bool) -> str | None:
-    column, matrix = block
-    rows = matrix.shape[0]
-    if values.kind != "text":
-        known = values.numbers[~np.isnan(values.numbers)]
-        if not len(known) or (len(known) == rows and known.min() == known.max()):
-            return "constant"
-        counts_rows = values.kind == "number" and rows > 10 and known.min() in (0, 1)
-        return (
-            "ids"
-            if counts_rows and np.array_equal(np.sort(known), known.min() + np.arange(rows))
-            else None
-        )
-    count, filled = len(column.categories), np.count_nonzero(values.codes >= 0)
-    if count <= 1 and filled in (0, rows):
+def _useless_numbers(values: Values) -> str | None:
+    known, rows = values.numbers[~np.isnan(values.numbers)], len(values.numbers)
+    if not len(known) or (len(known) == rows and known.min() == known.max()):
         return "constant"
-    if (
-        count > max(filled / 2, 5)
-        or count > _MAX_CATEGORIES
-        or (dense and count * rows > _MAX_DENSE_CELLS)
-    ):
-        return "ids or free text"
-    return None
+    counts_rows = values.kind == "number" and rows > 10 and known.min() in (0, 1)
+    return (
+        "ids"
+        if counts_rows and np.array_equal(np.sort(known), known.min() + np.arange(rows))
+        else None
+    )
 
 
 def read_node_features(path: Path, ids: Array, rows: Array | None) -> Feature:

@@ -1,5 +1,6 @@
 """The options of the sources that are made of tables."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -25,10 +26,15 @@ class TableOptions(Source):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     missing: list[str] | None = None
+    features: list[ColumnName] | None = None
+    sample_weight: ColumnName | None = None
+    text: ColumnName | list[ColumnName] | None = None
+    text_model: str | None = None
 
-    @property
-    def spelling(self) -> Spelling:
-        return Spelling(self.decimal, self.day_first)
+    def spelling(self, role: Role) -> Spelling:
+        """Return a reader of one table's cells, which knows their notation in training."""
+        formats = deepcopy((self.request.formats or {}).get(role, {}))
+        return Spelling(self.decimal, self.day_first, formats)
 
     def open(self, reader: Reader, source: Any, role: str) -> Table:
         header = role in self.header if isinstance(self.header, list) else self.header
@@ -64,7 +70,6 @@ class GraphOptions(TableOptions):
     node_time: ColumnName | None = None
     edge_time: ColumnName | None = None
     weight: ColumnName | None = None
-    features: list[ColumnName] | None = None
     ignore: list[ColumnName] = field(default_factory=list)
     directed: bool | None = None
     bipartite: bool | None = None

@@ -1,5 +1,6 @@
 """A table of pairs to score, in a dataset's own ids."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,15 @@ from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.durations import looks_like_unix_time
 from gnnpipe.data.schema import Column
 from gnnpipe.data.tables import roles
-from gnnpipe.data.tables.columns import read_features
+from gnnpipe.data.tables.columns import FeatureReader, as_one_array
 from gnnpipe.data.tables.layout import simplified
 from gnnpipe.data.tables.row_ids import id_columns, read_ids
 from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.text import TextModel
 from gnnpipe.data.tables.times import read_time
 from gnnpipe.data.tables.values import Spelling
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
-from gnnpipe.lazy import as_dense
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,11 @@ def read_pairs(
     source: Any, dataset: Dataset, settings: dict[str, Any], request: Request, timed: bool
 ) -> Pairs:
     """Read a file or DataFrame of pairs. `settings` are the keys under which the data was read."""
-    spelling = Spelling(settings.get("decimal"), settings.get("day_first"))
+    spelling = Spelling(
+        settings.get("decimal"),
+        settings.get("day_first"),
+        deepcopy((request.formats or {}).get("edges", {})),
+    )
     features = [column.name for column in dataset.edge_columns]
     graph, names = dataset.graph, dataset.names
     ids = (np.arange(graph.num_nodes) if names.nodes is None else names.nodes).astype(str)
@@ -89,7 +94,10 @@ def read_pairs(
         free = [column for column in free if column not in ends]
         x, columns, used = None, tuple[Column, ...](), list[int]()
         if request.level == "edge" and graph.edge_x is not None:
-            x, columns, used = _features(table, free, dataset, spelling)
+            text_model = TextModel.named(settings.get("text_model"), request.cache)
+            x, columns, used = _features(
+                FeatureReader(table, spelling, True, text_model), free, dataset
+            )
         labels = [table.position(name) for name in names.labels]
         others = id_columns(table, [*shown, *used, *(c for c in labels if c is not None)])
         row_ids = read_ids(table, shown, others, request)
@@ -114,14 +122,18 @@ def _times(table: Table, column: int, dataset: Dataset, spelling: Spelling) -> A
 
 
 def _features(
-    table: Table, free: list[int], dataset: Dataset, spelling: Spelling
-) -> tuple[Array, tuple[Column, ...], list[int]]:
+    reader: FeatureReader, free: list[int], dataset: Dataset
+) -> tuple[Array | None, tuple[Column, ...], list[int]]:
     """Return the pairs' features, what they are, and the columns that they were read from."""
+    table, spelling = reader.table, reader.spelling
     if dataset.edge_columns:
         kinds = {column.name: column.kind for column in dataset.edge_columns}
-        found = read_features(table, [], spelling, asked_for=True, kinds=kinds, dense=True)
-        x = np.hstack([as_dense(matrix) for _, matrix in found], dtype=np.float32)
-        return x, tuple(column for column, _ in found), [table.require(name) for name in kinds]
+        found = reader.replay(kinds)
+        return (
+            as_one_array(found),
+            tuple(column for column, _ in found),
+            [table.require(name) for name in kinds],
+        )
     # Features that came as an array have no names, so they go by their order.
     assert dataset.graph.edge_x is not None
     used = [column for column in free if not roles.looks_like_id(table.names[column])]

@@ -5,12 +5,17 @@ from typing import Any
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Names
 from gnnpipe.data.tables import roles
-from gnnpipe.data.tables.columns import Feature, read_features
+from gnnpipe.data.tables.columns import Feature, FeatureReader, say_columns
+from gnnpipe.data.tables.labels import read_labels, read_link_labels
 from gnnpipe.data.tables.layout import simplified
 from gnnpipe.data.tables.nodes import Numbering
 from gnnpipe.data.tables.options import GraphOptions, Role, listed
 from gnnpipe.data.tables.table import ColumnName, Table
+from gnnpipe.data.tables.text import TextModel
 from gnnpipe.errors import UserError, unknown
+from gnnpipe.hints import Array
+
+_LINK_LABELS = (*roles.USUAL["label"], "link", "linked", "islink", "exists")
 
 
 class ColumnRoles:
@@ -21,6 +26,9 @@ class ColumnRoles:
         self.free = {role: list(range(len(table.names))) for role, table in tables.items()}
         self.asked_for = self._anywhere(options.features or [])
         self.ignored = self._anywhere(options.ignore)
+        self.text = self._anywhere(listed(options.text))
+        self.spellings = {role: options.spelling(role) for role in tables}
+        self.text_model = TextModel.named(options.text_model, options.request.cache)
         predicting, table = options.request.kinds is not None, tables.get(own)
 
         def named(role: Role, part: str, guess: bool = True) -> int | None:
@@ -31,7 +39,11 @@ class ColumnRoles:
 
         # What the user names goes first, so that no guess can take it.
         if table is not None:
-            for name in (*listed(options.label), *listed(options.request.split_column)):
+            for name in (
+                *listed(options.label),
+                *listed(options.request.split_column),
+                *listed(options.sample_weight),
+            ):
                 self._take(own, table.position(name))
         many = options.graph_id is not None or own == "graphs" or "graphs" in tables
         graph_id = {role: named(role, "graph_id") for role in tables}
@@ -59,19 +71,45 @@ class ColumnRoles:
                 else nodes.require(options.id)
             )
             self.id = self._take("nodes", found)
-        self.labels = (
-            []
-            if table is None or options.request.level == "link"
-            else options.label_columns(table, self.free[own])
+        self.labels: list[int] = []
+        self._link_labels: Array | None = None
+        if table is not None and options.request.level == "link":
+            self._find_link_labels(table)
+        elif table is not None:
+            self.labels = options.label_columns(table, self.free[own])
+        inputs = (
+            {"nodes": [self.id], "edges": [*self.ends, self.weight]}.get(own, [])
+            + self.asked_for.get(own, [])
+            + self.text.get(own, [])
         )
-        inputs = {"nodes": [self.id], "edges": [*self.ends, self.weight]}.get(
-            own, []
-        ) + self.asked_for.get(own, [])
         for column in self.labels:
             if self._take(own, column) in inputs:
                 raise UserError(
                     f"The label '{tables[own].names[column]}' cannot also be an id, a weight or a feature."
                 )
+
+    def _find_link_labels(self, table: Table) -> None:
+        """Find a column of 0 and 1, which tells known non-links from links."""
+        options, is_named = self.options, bool(listed(self.options.label))
+        if is_named or options.request.kinds is not None:
+            columns = options.label_columns(table, [])
+        else:
+            columns = [c for c in self.free["edges"] if simplified(table.names[c]) in _LINK_LABELS]
+        if len(columns) > 1 and is_named:
+            raise UserError(
+                "task=link takes one dataset.label: a column of 1 for a link and 0 for none."
+            )
+        for column in columns[:1]:
+            self._link_labels = read_link_labels(table, column, self.spellings["edges"], is_named)
+            self.labels = [] if self._link_labels is None else [column]
+
+    def read_labels(self) -> Array | None:
+        """Return the label of each row of the task's own table."""
+        options = self.options
+        if not self.labels or options.request.level == "link":
+            return self._link_labels
+        table, spelling = self.tables[self.own], self.spellings[self.own]
+        return read_labels(table, self.labels, spelling, options.missing, options.request.classes)
 
     def _times(self, predicting: bool) -> dict[Role, int]:
         """Return each table's time column. Those of the graph count only if the examples have one."""
@@ -126,10 +164,21 @@ class ColumnRoles:
                     f"The model was trained with the columns {list(kinds)}. Set dataset.{role}."
                 )
             return []
-        asked_for = options.features is not None
-        columns = self.asked_for[role] if asked_for else self.free[role]
-        return read_features(
-            self.tables[role], columns, options.spelling, asked_for, kinds, dense=role == "edges"
+        table, asked_for = self.tables[role], options.features is not None
+        reader = FeatureReader(table, self.spellings[role], role != "nodes", self.text_model)
+        if kinds is not None:
+            return reader.replay(kinds)
+        if role == "graphs" and self.own != role:
+            unused = [*self.free[role], *self.asked_for[role], *self.text[role]]
+            say_columns(
+                table, "left out (only task=graph reads them)", [table.names[c] for c in unused]
+            )
+            return []
+        if asked_for:
+            names = [table.names[column] for column in self.free[role]]
+            say_columns(table, "left out (not in dataset.features)", names)
+        return reader.choose(
+            self.asked_for[role] if asked_for else self.free[role], asked_for, self.text[role]
         )
 
     def read_options(self) -> dict[str, Any]:
@@ -183,11 +232,6 @@ class ColumnRoles:
             part: ", ".join(listed(names)) for part, names in self.read_options().items() if names
         }
         say("Columns: " + "; ".join(f"{part}: {names}" for part, names in parts.items()))
-        if unused := [
-            self.tables["graphs"].names[column] for column in self.free.get("graphs", ())
-        ]:
-            title = self.tables["graphs"].title
-            say(f"  {title}: left out (whole graphs take no features): {', '.join(unused)}")
 
     def _take(self, role: Role, column: int | None) -> int | None:
         if column in self.free[role]:

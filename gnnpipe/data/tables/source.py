@@ -10,20 +10,21 @@ import scipy.sparse as sp
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset, Rows, make_graph
 from gnnpipe.data.edge_rows import graph_values, looks_directed, renumber, sort_rows
-from gnnpipe.data.tables.columns import Feature, read_labels, read_node_features
+from gnnpipe.data.tables.columns import Feature, as_one_array, read_node_features
 from gnnpipe.data.tables.nodes import Numbering, number_nodes, rows_of
 from gnnpipe.data.tables.options import GraphOptions, Role
 from gnnpipe.data.tables.parts import ColumnRoles
 from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
 from gnnpipe.data.tables.table import Table, reading
 from gnnpipe.data.tables.times import date_unlisted_nodes, read_times
+from gnnpipe.data.tables.weights import read_weights, with_sample_weights
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, join_columns, rows
 from gnnpipe.hints import Array
 from gnnpipe.lazy import LazyRows, Matrix, as_dense, map_rows
 
 _TABLE_OF: dict[str, Role] = {"node": "nodes", "edge": "edges", "link": "edges", "graph": "graphs"}
-_FEATURED: tuple[Role, ...] = ("nodes", "edges")
+_FEATURED: tuple[Role, ...] = ("nodes", "edges", "graphs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,18 +61,16 @@ class TableReader(GraphOptions):
         features = {role: parts.features(role) for role in _FEATURED}
         if self.request.kinds is None:
             parts.hint_at_dates(features)
+            if parts.text_model is not None:
+                parts.text_model.check_used()
         node_features = [(column, _at(x, row["nodes"])) for column, x in features["nodes"]]
         node_features += self._other_node_features(numbering, row.get("nodes"))
-        times, has_dates = read_times(tables, parts.time, row, self.spelling)
-        labels = None
-        if parts.labels:
-            labels = read_labels(tables[own], parts.labels, self.spelling, self.missing)
-
-        listed = self._listed_edges(numbering, parts, features["edges"], times, row["edges"])
-        tie_breaks = rows(labels, row["edges"]) if own == "edges" else None
-        dataset, order = self._merged_edges(listed, tie_breaks)
-        row["edges"] = row["edges"][order]
-        graph = replace(dataset.graph, x=_joined([listed.x, *(x for _, x in node_features)]))
+        times, has_dates = read_times(tables, parts.time, row, parts.spellings)
+        labels = parts.read_labels()
+        dataset, row["edges"] = self._edges(
+            numbering, parts, features["edges"], times, labels, row["edges"]
+        )
+        graph = replace(dataset.graph, x=_joined([dataset.graph.x, *(x for _, x in node_features)]))
         time = _at(times[own], row[own]) if own in times else None
         if "nodes" in times:
             node_time = _at(times["nodes"], row["nodes"])
@@ -88,10 +87,45 @@ class TableReader(GraphOptions):
             columns={name: _at(values, row[own]) for name, values in columns.items()},
             node_columns=tuple(column for column, _ in node_features),
             edge_columns=tuple(column for column, _ in features["edges"]),
+            graph_x=as_one_array([(c, _at(x, row["graphs"])) for c, x in features["graphs"]]),
+            graph_columns=tuple(column for column, _ in features["graphs"]),
             names=parts.names(numbering),
             read_options=parts.read_options() | {"bipartite": numbering.side is not None},
         )
+        if self.sample_weight is not None and own in tables:
+            dataset = with_sample_weights(
+                dataset, self, tables[own], row[own], parts.spellings[own]
+            )
+        formats = {role: spelling.formats for role, spelling in parts.spellings.items()}
+        dataset = replace(dataset, read_options=dataset.read_options | {"formats": formats})
         return self._with_rows(dataset, parts, numbering, row["edges"])
+
+    def _edges(
+        self,
+        numbering: Numbering,
+        parts: ColumnRoles,
+        features: list[Feature],
+        times: dict[Role, Array],
+        labels: Array | None,
+        row: Array,
+    ) -> tuple[Dataset, Array]:
+        """Return the graph and its edge examples, and the table's row of each example."""
+        others = row[:0]
+        if self.request.level == "link" and labels is not None:
+            row, others = row[labels[row] == 1], row[labels[row] != 1]
+            known = np.count_nonzero(labels[others] == 0)
+            say(f"  {len(row):,} row(s) are links; {known:,} known non-link(s) are negatives")
+        listed = self._listed_edges(numbering, parts, features, times, row)
+        dataset, order = self._merged_edges(
+            listed, rows(labels, row) if parts.own == "edges" else None
+        )
+        if len(others):
+            values = [rows(times.get("edges"), others), rows(labels, others)]
+            others = others[sort_rows(numbering.edges[others], values).order]
+            edge_of = np.append(dataset.edges_of(np.arange(len(row))), np.full(len(others), -1))
+            pairs = np.concatenate([dataset.ends, numbering.edges[others]], dtype=np.int32)
+            dataset = replace(dataset, pairs=pairs, edge_of=edge_of)
+        return dataset, np.append(row[order], others)
 
     def _listed_edges(
         self,
@@ -104,12 +138,15 @@ class TableReader(GraphOptions):
         """Return a directed graph with an edge for each of the rows `row`."""
         edges = rows(numbering.edges, row)
         graph = make_graph(numbering.node_ptr, edges, directed=True, node_type=numbering.side)
-        dense = [as_dense(matrix) for _, matrix in features]
-        table = parts.tables["edges"]
+        weight = None
+        if parts.weight is not None:
+            weight = read_weights(
+                parts.tables["edges"], parts.weight, row, parts.spellings["edges"]
+            )
         return replace(
             graph,
-            weight=None if parts.weight is None else self._weights(table, parts.weight, row),
-            edge_x=rows(np.hstack(dense, dtype=np.float32), row) if dense else None,
+            weight=rows(weight, row),
+            edge_x=rows(as_one_array(features), row),
             edge_time=rows(times.get("edges"), row),
         )
 
@@ -165,15 +202,6 @@ class TableReader(GraphOptions):
             rows=Rows(example, read_ids(table, titles, others, self.request)),
             read_options=dataset.read_options | {"text_ids": text + text_columns(table, others)},
         )
-
-    def _weights(self, table: Table, column: int, row: Array) -> Array:
-        weight = self.spelling.read(table, column, "number").numbers[row]
-        if not (valid := weight >= 0).all():
-            raise UserError(
-                f"{table.where(int(row[valid.argmin()]), column)} is no weight of zero or more. Correct it, "
-                "or list the column in dataset.features or dataset.ignore."
-            )
-        return weight.astype(np.float32)
 
     def _other_node_features(self, numbering: Numbering, row: Array | None) -> list[Feature]:
         if self.node_features is None:

@@ -24,11 +24,16 @@ def read_time(table: Table, column: int, used: Array, spelling: Spelling) -> tup
 
 
 def read_times(
-    tables: dict[Role, Table], columns: dict[Role, int], row: dict[Role, Array], spelling: Spelling
+    tables: dict[Role, Table],
+    columns: dict[Role, int],
+    row: dict[Role, Array],
+    spellings: dict[Role, Spelling],
 ) -> tuple[dict[Role, Array], bool]:
     """Return the time of each row of each dated table, and whether any table holds dates."""
     used = {role: row[role][row[role] >= 0] for role in columns}
-    found = {role: read_time(tables[role], c, used[role], spelling) for role, c in columns.items()}
+    found = {
+        role: read_time(tables[role], c, used[role], spellings[role]) for role, c in columns.items()
+    }
     has_dates = any(is_date for _, is_date in found.values())
     for role, (time, is_date) in found.items():
         if has_dates and not is_date and not looks_like_unix_time(time[used[role]]):

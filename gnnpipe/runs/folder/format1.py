@@ -22,7 +22,10 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
     "trainer": {"precision": "fp32"},
     "split": {"history": "rolling", "latest": None},
     "task=link": {"match_unlinked": False},
-    "dataset=table": {"node_time": None, "edge_time": None, "label_delay": None},
+    "dataset=table": dict.fromkeys(
+        ["node_time", "edge_time", "label_delay", "text", "text_model", "sample_weight"]
+    ),
+    "dataset=molecules": dict.fromkeys(["features", "text", "text_model", "sample_weight"]),
     "dataset=file": {"node_time": None, "edge_time": None, "label_delay": None},
     "dataset=bitcoin_otc": {"label_delay": None},
     "dataset=custom": {"directed": None, "label_delay": None},

@@ -1,7 +1,7 @@
 """Resume a run that an earlier release began, under the settings that it had then."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ class OldRun:
         if pipeline.task.is_timed(pipeline.split(dataset)[0]):
             change = "its examples saw other parts of the past than they do now"
             self.folder.refuse([change], "Finish it with the release that began it")
-        return dataset
+        return replace(dataset, graph=dataset.graph.without_times)
 
     def load(self, pipeline: Pipeline) -> tuple[Result, nn.Module]:
         """Print and return a finished run's result, with the model of its first fit."""

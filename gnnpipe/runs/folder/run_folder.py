@@ -62,6 +62,7 @@ class RunFolder:
         parts = [
             a for fold in folds for group in _fold_arrays(fold).values() for a in group.values()
         ]
+        parts += [] if dataset.sample_weight is None else [dataset.sample_weight]
         data = {
             "format": FORMAT,
             "counts": dataset.describe(),
