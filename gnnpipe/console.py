@@ -1,4 +1,4 @@
-"""Where messages go. Markup is off, so that names from users' data print as they are."""
+"""Console output. Rich's markup is off, so that names from users' data print unchanged."""
 
 import time
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ def quietly(quiet: bool = True) -> Iterator[None]:
 
 
 def in_chunks(title: str, count: int) -> Iterator[slice]:
-    """`range(count)` in slices that take a moment each, so that Ctrl-C works and progress shows."""
+    """Yield slices of `range(count)`, each sized to take the caller about 0.3 seconds.
+
+    Returning to Python that often keeps Ctrl-C working. Long loops print progress under `title`.
+    """
     done, size = 0, 16
     started = shown = time.monotonic()
     while done < count:

@@ -9,7 +9,7 @@ class UserError(ValueError):
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> UserError:
-    """An error for a name that does not exist, with the nearest one that does."""
+    """Return a `UserError` for an unknown name, suggesting the closest valid one."""
     options = sorted(valid)
     by_lower_case = {option.lower(): option for option in options}
     nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)

@@ -1,4 +1,4 @@
-"""Features that stay on disk. What augmentations do to them happens as rows are read."""
+"""Feature matrices that stay on disk. Augmentations are applied to their rows on reading."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _PIECE_CELLS = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class LazyRows:
-    """Indexing it with ids or a slice reads those rows."""
+    """A matrix whose rows are read only when it is indexed with ids or a slice."""
 
     shape: tuple[int, int]
     read: Callable[[Array], Loaded]
@@ -26,7 +26,7 @@ class LazyRows:
         return self.shape[0] * self.shape[1]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """NumPy's functions, as in a user's own augmentation, read all rows."""
+        """Read all rows, so that NumPy functions work on it, as in a user's own augmentation."""
         return np.asarray(as_dense(self[:]), dtype)
 
     def __getitem__(self, index: Array | slice) -> Loaded:
@@ -38,7 +38,10 @@ Matrix: TypeAlias = Loaded | LazyRows
 
 
 def map_rows(function: Callable[..., Loaded], *matrices: Matrix) -> Matrix:
-    """`function(*matrices)`, which must treat each row alone; lazy if any of them is."""
+    """Return `function(*matrices)`, lazily if any matrix is lazy.
+
+    `function` must treat each row independently of the others.
+    """
     if not any(isinstance(matrix, LazyRows) for matrix in matrices):
         return function(*matrices)
 
@@ -49,14 +52,14 @@ def map_rows(function: Callable[..., Loaded], *matrices: Matrix) -> Matrix:
 
 
 def pick_rows(x: Matrix, ids: Array) -> Matrix:
-    """`x[ids]`; lazy if `x` is."""
+    """Return `x[ids]`, lazily if `x` is lazy."""
     if isinstance(x, LazyRows):
         return LazyRows((len(ids), x.shape[1]), lambda chosen: x[ids[chosen]])
     return x.take(ids, axis=0) if isinstance(x, np.ndarray) else x[ids]
 
 
 def pieces(x: Matrix) -> Iterator[Loaded]:
-    """Consecutive runs of rows, each small enough to compute on."""
+    """Iterate over `x` in chunks of consecutive rows, each small enough to hold in memory."""
     height = max(1, _PIECE_CELLS * x.shape[0] // max(1, x.size))
     if height >= x.shape[0]:
         return iter([loaded(x)])
@@ -80,7 +83,7 @@ def as_dense(x: Any) -> Array:
 
 
 def compressed(x: Array) -> sp.csr_array:
-    """SciPy's own conversion takes several times as long."""
+    """Convert a dense matrix to CSR, several times faster than SciPy does."""
     cells = np.flatnonzero(x != 0)
     ptr = cells.searchsorted(np.arange(len(x) + 1) * x.shape[1])
     index = np.int32 if len(cells) < 2**31 else np.int64

@@ -1,4 +1,4 @@
-"""Which steps a graph calls for, and why. It reads the training graph and labels alone."""
+"""Recommends augmentations, with reasons, from the training graph and training labels only."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +22,8 @@ _WEAK, _BEYOND_CHANCE = 0.1, 30
 
 @dataclass(frozen=True)
 class Advice:
+    """A recommended augmentation: its name (`step`), the reason for it, and its settings."""
+
     step: str
     reason: str
     settings: dict[str, Any] = field(default_factory=dict)
@@ -29,7 +31,10 @@ class Advice:
 
 @dataclass(frozen=True)
 class Advisor:
-    """`memory_gb` is a setting, not a measurement, so that every machine trains the same model."""
+    """Chooses the augmentations for `augment=auto`.
+
+    `memory_gb` is a setting, not a measurement, so that every machine trains the same model.
+    """
 
     memory_gb: Positive
 
@@ -39,16 +44,16 @@ class Advisor:
         view = views["train"]
         graph, single = view.graph, view.graph.num_graphs == 1
         degree = graph.num_entries / graph.num_nodes
-        small, bare = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
+        small, featureless = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
         gigabytes = full_batch_bytes(graph, hidden, layers) / 1e9
 
-        advice = _features(views, fold, small) if bare else []
+        advice = _features(views, fold, small) if featureless else []
         if view.history is not None:
-            # Such a model reads a few latest edges, so the graph's size and density do not matter.
+            # A timed model reads only a few latest edges, so size and density do not matter.
             return advice + (
                 _labels(view, small) if view.level != "link" and fold.sees_training else []
             )
-        if degree < _SPARSE_DEGREE and (bare or not small) and view.level != "link":
+        if degree < _SPARSE_DEGREE and (featureless or not small) and view.level != "link":
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
             advice.append(wider if single else Advice("virtual_node", reason))
@@ -70,6 +75,7 @@ class Advisor:
 
 
 def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]:
+    """Recommend node features for a graph that has none."""
     view = views["train"]
     one_graph = view.graph.num_graphs == 1
     if view.level == "link" and one_graph and not misfit(views, fold, reads_edges=False):
@@ -95,6 +101,7 @@ def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]
 
 
 def _labels(view: View, small: bool) -> list[Advice]:
+    """Recommend `known_labels` where nearby labels are likely to help."""
     labels, width = view.examples.labels, view.graph.x.shape[1]
     few = (labels.max() + 1 if labels.ndim == 1 else labels.shape[1]) <= _FEW_CLASSES
     if width == 0:

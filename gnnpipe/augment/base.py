@@ -12,19 +12,21 @@ from gnnpipe.tasks.view import BatchPlan, View
 
 
 class Augment(ABC):
-    """Graph -> Graph. Old nodes keep their position within their graph, and new ones go last.
+    """An augmentation from `Graph` to `Graph`, computed once per graph.
+
+    Existing nodes must keep their position within their graph, and new nodes go after them.
 
     Attributes:
-        reads_edges: Whether the result depends on which edges exist. Supervised links are then
-            taken out first.
-        tied_to_nodes: Whether the state is a table for the training graph's own nodes.
+        reads_edges: Whether the result depends on which edges exist. If so, supervised links are
+            removed from the graph first.
+        tied_to_nodes: Whether the result is only valid for the training graph's own nodes.
     """
 
     reads_edges = True
     tied_to_nodes = False
 
     def fit(self, graph: Graph) -> Arrays:
-        """What to learn from the training graph. It is saved with the run."""
+        """Return the state learned from the training graph. It is saved with the run."""
         return {}
 
     @abstractmethod
@@ -32,17 +34,17 @@ class Augment(ABC):
 
     @property
     def is_per_node(self) -> bool:
-        """Whether it only changes features, each node's from that node's own."""
+        """Whether it changes only features, and each node's depend on that node alone."""
         return not self.reads_edges
 
 
 class StepAugment:
-    """Amends the plan of each step. Nothing that it does is cached.
+    """An augmentation that changes each step's `BatchPlan`. Its results are not cached.
 
     Attributes:
         share: The largest share of the training examples that one step may supervise.
         reads_labels: Whether it needs training labels in every stage's graph.
-        samples: Whether it is a sampler, of which a chain has one at most, at its end.
+        samples: Whether it is a sampler. A chain has at most one, which comes last.
         batch_size: Used when `trainer.batch_size` is not set.
     """
 
@@ -55,14 +57,16 @@ class StepAugment:
         return {}
 
     def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
-        """The pieces of a training view that one epoch visits."""
+        """Yield the subgraphs of a training view that one epoch visits. By default, the whole view."""
         yield view
 
     def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
+        """Return the batch's plan with this augmentation applied. `state` is what `fit` returned."""
         return step
 
 
 def over_budget(name: str, steps: float, budget: float, fix: str = "leave it out") -> UserError:
+    """Return the error for an augmentation whose estimated work, `steps`, exceeds its budget."""
     return UserError(
         f"{name} would take about {steps:.1e} steps on this graph, and its budget is {budget:.1e}. "
         f"Either {fix}, or raise augment.{name}.budget."

@@ -1,4 +1,4 @@
-"""Augmentations in the order typed: fitted on the training view, then applied to every view."""
+"""The chain of augmentations, in the user's order: fitted on training, applied to every view."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,35 +19,39 @@ from gnnpipe.tasks.view import BatchPlan, View
 
 
 class Chain:
-    def __init__(self, steps: dict[str, Augment | StepAugment]) -> None:
-        _check_order(steps)
+    def __init__(self, augments: dict[str, Augment | StepAugment]) -> None:
+        _check_order(augments)
         self.rescale = Rescale()
-        cached = {name: step for name, step in steps.items() if isinstance(step, Augment)}
+        cached = {
+            name: augment for name, augment in augments.items() if isinstance(augment, Augment)
+        }
         self.once: dict[str, Augment] = {"_layout": Layout(), **cached, "_rescale": self.rescale}
-        self.each_step = {name: s for name, s in steps.items() if isinstance(s, StepAugment)}
-        self.sampler = next((step for step in self.each_step.values() if step.samples), None)
+        self.each_step = {name: s for name, s in augments.items() if isinstance(s, StepAugment)}
+        self.sampler = next(
+            (augment for augment in self.each_step.values() if augment.samples), None
+        )
         self.state: dict[str, Arrays] = {}
-        # So that stages that share a graph share its result.
+        # Cached by graph and snapshot time, so that stages with the same graph share the result.
         self._augmented: dict[tuple[Graph, float], Graph] = {}
-        # Where each degree augmentation has its columns.
+        # The first feature column of each degree augmentation, under a split by time.
         self._degree_columns: dict[str, int] = {}
 
     @property
     def reads_edges(self) -> bool:
-        return any(step.reads_edges for step in self.once.values())
+        return any(augment.reads_edges for augment in self.once.values())
 
     @property
     def reads_labels(self) -> bool:
-        return any(step.reads_labels for step in self.each_step.values())
+        return any(augment.reads_labels for augment in self.each_step.values())
 
     def share(self, view: View) -> float:
-        """The largest share of a view's examples that one step may supervise."""
-        return min([view.hide_share or 1, *(step.share for step in self.each_step.values())])
+        """Return the largest share of a view's examples that one step may supervise."""
+        return min([view.hide_share or 1, *(augment.share for augment in self.each_step.values())])
 
     def check_fit(self, views: dict[Stage, View], fold: Fold) -> None:
-        """Refuse a table of the training graph's nodes where it would not describe what is scored."""
-        for name, step in self.once.items():
-            if step.tied_to_nodes and (reason := misfit(views, fold, step.reads_edges)):
+        """Raise a `UserError` if an augmentation cannot work with this fold's split."""
+        for name, augment in self.once.items():
+            if augment.tied_to_nodes and (reason := misfit(views, fold, augment.reads_edges)):
                 raise UserError(
                     f"augment={name} is a table fitted to the training graph's nodes, and {reason}. "
                     "Use local features, such as degree, cycles or random_walk."
@@ -61,9 +65,9 @@ class Chain:
 
     def fit(self, view: View) -> None:
         graph = view.graph.without_times
-        for name, step in self.once.items():
-            self.state[name] = step.fit(graph)
-            graph = step.apply(graph, self.state[name])
+        for name, augment in self.once.items():
+            self.state[name] = augment.fit(graph)
+            graph = augment.apply(graph, self.state[name])
         self.state["_rescale"] |= self.rescale.fit_examples(view)
         self._augmented = {(view.graph, np.inf): graph} if view.history is None else {}
         if view.history is not None:
@@ -73,7 +77,7 @@ class Chain:
             self.state[name] = per_step.fit(replace(view, inputs=graph))
 
     def apply(self, view: View) -> list[View]:
-        """Return the augmented view or, if the chain needs snapshots, one for each."""
+        """Return the augmented view or, if the chain needs snapshots, one view per snapshot."""
         x = self.rescale.example_rows(view.examples.x, self.state["_rescale"])
         examples = replace(view.examples, x=x)
         if view.history is None or not any(map(_needs_snapshots, self.once.values())):
@@ -88,23 +92,23 @@ class Chain:
     def _inputs(self, view: View, snapshot: float) -> Graph:
         if (view.graph, snapshot) not in self._augmented:
             graph = view.graph
-            for name, step in self.once.items():
+            for name, augment in self.once.items():
                 if view.history is None:
-                    graph = step.apply(graph, self.state[name])
+                    graph = augment.apply(graph, self.state[name])
                 else:
                     graph = self._apply_over_time(name, graph, snapshot)
             self._augmented[view.graph, snapshot] = graph
         return self._augmented[view.graph, snapshot]
 
     def _apply_over_time(self, name: str, graph: Graph, snapshot: float) -> Graph:
-        step, state = self.once[name], self.state[name]
-        if _needs_snapshots(step):
-            return apply_to_snapshot(step, state, graph, snapshot)
-        if isinstance(step, Degree):
-            # Without edges it only makes room. Each batch fills in the degrees at its cut-offs.
+        augment, state = self.once[name], self.state[name]
+        if _needs_snapshots(augment):
+            return apply_to_snapshot(augment, state, graph, snapshot)
+        if isinstance(augment, Degree):
+            # Only reserve the columns here. Each batch fills in the degrees at its cut-offs.
             self._degree_columns[name] = graph.x.shape[1]
-            return graph.with_x(step.apply(graph.keep_edges(np.arange(0)), state).x)
-        changed = step.apply(graph, state)
+            return graph.with_x(augment.apply(graph.keep_edges(np.arange(0)), state).x)
+        changed = augment.apply(graph, state)
         if changed.edges is not graph.edges:
             raise UserError(f"augment.{name} changes the edges, so it must set reads_edges = True.")
         return changed
@@ -112,22 +116,22 @@ class Chain:
     def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
         return (self.sampler or StepAugment()).divide(view, rng)
 
-    def amend(self, step: BatchPlan) -> BatchPlan:
+    def amend(self, plan: BatchPlan) -> BatchPlan:
         for name, start in self._degree_columns.items():
             degree = cast(Degree, self.once[name])
-            columns = partial(degree.at_cutoffs, step.view.index, self.state[name])
-            step = replace(step, dated_columns=(*step.dated_columns, (start, columns)))
+            columns = partial(degree.at_cutoffs, plan.view.index, self.state[name])
+            plan = replace(plan, dated_columns=(*plan.dated_columns, (start, columns)))
         for name, per_step in self.each_step.items():
-            step = per_step.amend(step, self.state[name])
-        return step
+            plan = per_step.amend(plan, self.state[name])
+        return plan
 
 
-def _needs_snapshots(step: Augment) -> bool:
-    return not (step.is_per_node or isinstance(step, Degree))
+def _needs_snapshots(augment: Augment) -> bool:
+    return not (augment.is_per_node or isinstance(augment, Degree))
 
 
 def misfit(views: dict[Stage, View], fold: Fold, reads_edges: bool) -> str | None:
-    """Why a table of the training graph's nodes cannot serve this fold, if it cannot."""
+    """Return why features tied to the training graph's nodes do not suit this fold, or None."""
     if fold.nodes is not None or len({view.graph.num_nodes for view in views.values()}) > 1:
         return "this split scores other nodes"
     if reads_edges and views["train"].history is not None:
@@ -135,19 +139,19 @@ def misfit(views: dict[Stage, View], fold: Fold, reads_edges: bool) -> str | Non
     return None
 
 
-def rank(step: object) -> int:
-    """Steps that are computed once come first, then those of each training step, then a sampler."""
-    return 1 + step.samples if isinstance(step, StepAugment) else 0
+def rank(augment: object) -> int:
+    """Return an augmentation's place in the order: 0 if computed once, 1 if per step, 2 if a sampler."""
+    return 1 + augment.samples if isinstance(augment, StepAugment) else 0
 
 
-def _check_order(steps: dict[str, Augment | StepAugment]) -> None:
-    for name, step in steps.items():
-        if not isinstance(step, Augment | StepAugment):
+def _check_order(augments: dict[str, Augment | StepAugment]) -> None:
+    for name, augment in augments.items():
+        if not isinstance(augment, Augment | StepAugment):
             raise UserError(f"augment.{name} must be an Augment, a StepAugment or a PyG transform.")
-    samplers = [name for name in steps if rank(steps[name]) == 2]
+    samplers = [name for name in augments if rank(augments[name]) == 2]
     if len(samplers) > 1:
         raise UserError(f"A chain takes one sampler, not {' and '.join(samplers)}.")
-    if (valid := sorted(steps, key=lambda name: rank(steps[name]))) != list(steps):
+    if (valid := sorted(augments, key=lambda name: rank(augments[name]))) != list(augments):
         raise UserError(
             "Steps that are computed once go before those that change with every training step, "
             f"and sampling goes last. Use augment=[{','.join(valid)}]."

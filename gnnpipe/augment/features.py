@@ -23,30 +23,30 @@ _SAMPLED_WALKS = 200
 
 @dataclass
 class Structural(Augment):
-    """Appends standardised columns to the node features and, if it has any, to the edge features."""
+    """Base class that appends standardised columns to the node features, and optionally the edges'."""
 
     cache: Cache
     _latest: dict[Graph, Arrays] = field(default_factory=dict, init=False)
 
     @abstractmethod
     def compute(self, graph: Graph) -> Arrays:
-        """[nodes, columns] under "nodes", and optionally [edges, columns] under "edges"."""
+        """Return [nodes, columns] under "nodes", and optionally [edges, columns] under "edges"."""
 
     def fit(self, graph: Graph) -> Arrays:
         state = {}
-        for level, columns in self._columns(graph).items():
-            real = columns[graph.is_real] if level == "nodes" else columns
+        for kind, columns in self._columns(graph).items():
+            real = columns[graph.is_real] if kind == "nodes" else columns
             mean, spread = (
                 f(real, axis=0, dtype=float) if len(real) else real.sum(0)
                 for f in (np.mean, np.std)
             )
-            state[level] = np.stack([mean, np.where(spread > 1e-6, spread, 1)]).astype(np.float32)
+            state[kind] = np.stack([mean, np.where(spread > 1e-6, spread, 1)]).astype(np.float32)
         return state
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
         scaled = {
-            level: (raw - state[level][0]) / state[level][1]
-            for level, raw in self._columns(graph).items()
+            kind: (raw - state[kind][0]) / state[kind][1]
+            for kind, raw in self._columns(graph).items()
         }
         self._latest = {}
         graph = graph.with_x(join_columns(graph.x, scaled["nodes"]))
@@ -65,9 +65,10 @@ class Structural(Augment):
 
 @dataclass
 class Degree(Structural):
-    """log(1 + degree), in and out if directed, and the same of the summed weights if there are any.
+    """Adds log(1 + degree), and log(1 + weighted degree) if the edges have weights.
 
-    With `one_hot`, a column for each degree below `max_degree` and one for all others.
+    A directed graph gets both in- and out-degrees. With `one_hot`, it adds instead a column for
+    each degree below `max_degree`, and one for all higher degrees.
     """
 
     one_hot: bool
@@ -102,20 +103,20 @@ class Degree(Structural):
         return super().fit(graph)
 
     def _columns(self, graph: Graph) -> Arrays:
-        # Counting takes less time than finding the cache's key.
+        # Not cached: counting degrees is faster than computing the cache key.
         return self.compute(graph)
 
 
 @dataclass
 class Clustering(Structural):
-    """The share of a node's pairs of neighbours that are linked."""
+    """Adds the clustering coefficient: the share of a node's pairs of neighbours that are linked."""
 
     budget: Positive
 
     def compute(self, graph: Graph) -> Arrays:
         simple, rank = Simple.of(graph).by_degree()
-        if (steps := graphlets.estimate_steps(simple, cliques=False)) > self.budget:
-            raise over_budget("clustering", steps, self.budget)
+        if (work := graphlets.estimate_steps(simple, cliques=False)) > self.budget:
+            raise over_budget("clustering", work, self.budget)
         triangles, _ = graphlets.triangles(graphlets.upward(simple))
         return {
             "nodes": (2 * triangles / (simple.degree * (simple.degree - 1)).clip(min=1))[rank, None]
@@ -124,20 +125,23 @@ class Clustering(Structural):
 
 @dataclass
 class Graphlets(Structural):
-    """log(1 + count) of each of the 15 orbits of graphlets on up to 4 nodes."""
+    """Adds log(1 + count) for each of the 15 orbits of graphlets on up to 4 nodes."""
 
     budget: Positive
 
     def compute(self, graph: Graph) -> Arrays:
         simple, rank = Simple.of(graph).by_degree()
-        if (steps := graphlets.estimate_steps(simple, cliques=True)) > self.budget:
-            raise over_budget("graphlets", steps, self.budget, "use clustering")
+        if (work := graphlets.estimate_steps(simple, cliques=True)) > self.budget:
+            raise over_budget("graphlets", work, self.budget, "use clustering")
         return {"nodes": np.log1p(graphlets.orbits(simple).clip(min=0))[rank]}
 
 
 @dataclass
 class Cycles(Structural):
-    """log(1 + count) of the simple cycles of each length from 3 through each node, and edge."""
+    """Adds log(1 + count) of the simple cycles through each node, per length from 3 to `max_length`.
+
+    With `edges`, each edge gets its own counts too.
+    """
 
     max_length: Annotated[int, Ge(3), Le(32)]
     edges: bool
@@ -145,16 +149,16 @@ class Cycles(Structural):
 
     def compute(self, graph: Graph) -> Arrays:
         simple, rank = Simple.of(graph).by_degree()
-        if (steps := cycles.estimate_steps(simple, self.max_length)) > self.budget:
+        if (work := cycles.estimate_steps(simple, self.max_length)) > self.budget:
             fitting = 2
             while cycles.estimate_steps(simple, fitting + 1) <= self.budget:
                 fitting += 1
             fix = f"set augment.cycles.max_length={fitting}" if fitting > 2 else "use degree"
-            raise over_budget("cycles", steps, self.budget, fix)
+            raise over_budget("cycles", work, self.budget, fix)
         per_node, per_entry = cycles.count_cycles(simple, self.max_length, self.edges)
         if not self.edges:
             return {"nodes": np.log1p(per_node[rank])}
-        # A loop has no entry, and so reads the row of zeros at -1.
+        # A self-loop has no entry, so its index of -1 reads the appended row of zeros.
         per_entry, pairs = np.vstack([per_entry, np.zeros(self.max_length - 2)]), rank[graph.edges]
         per_edge = sum(per_entry[first_entries(*simple, p)] for p in (pairs, pairs[:, ::-1].copy()))
         return {"nodes": np.log1p(per_node[rank]), "edges": np.log1p(per_edge)}
@@ -162,7 +166,7 @@ class Cycles(Structural):
 
 @dataclass
 class PageRank(Structural):
-    """log of PageRank times the graph's size."""
+    """Adds log(PageRank * the number of nodes in the graph)."""
 
     damping: Share
 
@@ -172,7 +176,11 @@ class PageRank(Structural):
 
 @dataclass
 class Centrality(Structural):
-    """Shortest paths start from `samples` nodes in a graph whose nodes x edges pass `exact_up_to`."""
+    """Adds a column for each centrality in `measures`.
+
+    In a graph where nodes x edges exceeds `exact_up_to`, closeness and betweenness are estimated
+    from the shortest paths that start at `samples` random nodes.
+    """
 
     measures: tuple[Literal["eigenvector", "closeness", "betweenness", "core"], ...]
     exact_up_to: Positive
@@ -221,7 +229,10 @@ class Centrality(Structural):
 
 @dataclass
 class RandomWalk(Structural):
-    """The chance that a walk is back at its start after 1 to `steps` steps: exact, or from `walks`."""
+    """Adds the probability that a random walk is back at its start after 1 to `steps` hops.
+
+    It is exact if `walks` is None, and otherwise estimated from that many walks per node.
+    """
 
     steps: Count
     walks: Count | None
@@ -236,7 +247,7 @@ class RandomWalk(Structural):
 
 @dataclass
 class Spectral(Structural):
-    """Laplacian eigenvectors of the training graph, as a table that every stage reads."""
+    """Adds Laplacian eigenvectors, computed on the training graph and reused in every stage."""
 
     tied_to_nodes = True
 
@@ -249,7 +260,7 @@ class Spectral(Structural):
     def fit(self, graph: Graph) -> Arrays:
         bare = replace(graph, x=np.empty((graph.num_nodes, 0), np.float32))
         table = loaded(super().apply(bare, super().fit(bare)).x)
-        # A vector that lives on a few nodes would otherwise give them huge values.
+        # Clipped, since a vector concentrated on a few nodes would give them huge values.
         return {"table": np.clip(table, -5, 5)}
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:

@@ -1,4 +1,4 @@
-"""About how many bytes training holds at its peak. docs/scaling.md checks this against runs."""
+"""Estimates of peak memory use in training. docs/scaling.md compares them with real runs."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ _FANOUTS = ((15, 10), (10, 5), (5, 3), (2,))
 
 
 def base_bytes(graph: Graph) -> int:
-    """The libraries, and each node's label, part and offsets."""
+    """Estimate the fixed bytes: the libraries, and each node's label, part and offsets."""
     return 400_000_000 + 100 * graph.num_nodes
 
 
@@ -17,7 +17,7 @@ def full_batch_bytes(graph: Graph, hidden: int, layers: int) -> int:
 
 
 def step_bytes(graph: Graph, hidden: int, layers: int, seeds: int, fanouts: Sequence[int]) -> int:
-    """For neighbour sampling, if no node were reached twice."""
+    """Estimate the bytes of one step with neighbour sampling, assuming no node is reached twice."""
     degree, nodes, cells = graph.num_entries / graph.num_nodes, float(seeds), 0.0
     for hop in range(layers):
         entries = nodes * min(degree, fanouts[min(hop, len(fanouts) - 1)])
@@ -27,14 +27,17 @@ def step_bytes(graph: Graph, hidden: int, layers: int, seeds: int, fanouts: Sequ
 
 
 def evaluation_bytes(graph: Graph, hidden: int) -> int:
-    """A layer's input and output, if the examples reach every node."""
+    """Estimate the bytes of a layer's input and output, assuming the examples reach every node."""
     return 4 * 2 * graph.num_nodes * hidden
 
 
 def settings_within(
     room: float, graph: Graph, hidden: int, layers: int, tried: int | None, sampled: bool
 ) -> str:
-    """Settings that need at most `room` bytes, and less than a batch of `tried` that did not fit."""
+    """Return command-line settings that should make training fit in `room` bytes.
+
+    `tried` is a batch size that did not fit, and `sampled` says whether it used sampling.
+    """
     if graph.num_graphs > 1:
         each = full_batch_bytes(graph, hidden, layers) / graph.num_graphs
         size = min(room / each, (tried or graph.num_graphs) / 2)

@@ -22,7 +22,7 @@ class Constant(Augment):
 
 @dataclass
 class NodeId(Augment):
-    """One-hot ids. They are sparse, so the first layer's product is an embedding look-up."""
+    """Adds one-hot node ids. They are sparse, so the first layer acts as an embedding look-up."""
 
     reads_edges = False
     tied_to_nodes = True

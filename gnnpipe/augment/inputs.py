@@ -1,4 +1,4 @@
-"""The fixed ends of every chain: how features are stored, and that they are of a usable size."""
+"""The augmentations that start and end every chain: sparse or dense storage, and rescaling."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ _LARGEST_PLAIN = 10
 
 
 class Layout(Augment):
-    """Wide features that are mostly zero become sparse, and all others dense."""
+    """Stores wide, mostly zero features as a sparse matrix, and all others as a dense one."""
 
     reads_edges = False
 
@@ -38,7 +38,7 @@ class Layout(Augment):
 
 
 class Rescale(Augment):
-    """Columns with values beyond +-10 are standardised or, if sparse, divided by their largest."""
+    """Standardises columns with values beyond +-10. Sparse ones are divided by their peak magnitude."""
 
     reads_edges = False
 
@@ -55,7 +55,7 @@ class Rescale(Augment):
         return graph if x is graph.x else graph.with_x(x)
 
     def fit_examples(self, view: View) -> Arrays:
-        """Return the state for whole graphs' own features. Those of edges are scaled as all edges'."""
+        """Return the scaling of graph-level features. Edge examples reuse that of the edge features."""
         x = view.examples.x
         return {"graphs": _shift_and_scale(x)} if x is not None and view.level == "graph" else {}
 
@@ -67,11 +67,12 @@ class Rescale(Augment):
         )
 
     def edge_rows(self, x: Array | None, state: Arrays) -> Any:
-        """Edge features, which may lack the columns that augmentations have added."""
+        """Rescale edge features, which may lack the columns that augmentations have added."""
         return None if x is None else _rescaled(x, state["edges"][:, : x.shape[1]])
 
 
 def _shift_and_scale(x: Matrix) -> Array:
+    """Return [2, columns]: what to subtract from each column, and what to divide it by."""
     fitted = np.stack([np.zeros(x.shape[1]), np.ones(x.shape[1])]).astype(np.float32)
     peak, sparse = np.zeros(x.shape[1], np.float32), False
     for piece in pieces(x):

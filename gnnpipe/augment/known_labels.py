@@ -1,4 +1,4 @@
-"""Labels as inputs: never to their own example, and never before they are known."""
+"""Known labels as input features. No example sees its own label, or one that is not yet known."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,19 +14,22 @@ from gnnpipe.ops.jit import kernel
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan, View
 
-# A mean over n edges is drawn towards that of all edges as if there were this many more.
+# A node's mean label is shrunk towards the overall mean, as if it had this many more edges.
 _PRIOR_EDGES = 2
-_LEVELS = 0.1, 0.5, 0.9
+_QUANTILES = 0.1, 0.5, 0.9
 
 
 @dataclass
 class KnownLabels(StepAugment):
-    """A node gets its own label; or the mean label, and the number, of its labelled edges.
+    """Adds the known labels to the input features.
 
-    A directed edge also gets the label of its reverse. With `ends`, a scored edge gets what the
-    other edges at its two ends say. Each step supervises `share` of the training examples at most,
-    and hides their labels with those of their twins. Under a split by time, each example gets the
-    labels before its cut-off instead.
+    In a node task, each node gets its own label, if known. In an edge task, each node gets the mean
+    label and the number of its labelled edges, and a directed edge example gets the label of its
+    reverse. With `ends`, an edge example also gets label statistics of the other edges at its two
+    ends.
+
+    Each step supervises at most `share` of the training examples, and hides their labels and those
+    of their twins. Under a split by time, each example instead sees the labels before its cut-off.
     """
 
     reads_labels = True
@@ -41,8 +44,8 @@ class KnownLabels(StepAugment):
         labels = view.examples.labels
         state = {"classes": np.array([labels.max() + 1 if labels.ndim == 1 else 0])}
         if self.ends and view.level == "edge" and labels.shape[1:] == (1,):
-            # A mean alone would not show that a node has some very low or very high amounts.
-            state["levels"] = np.unique(np.nanquantile(labels, _LEVELS, method="lower"))
+            # Quantiles show that a node has some very low or high labels, which a mean hides.
+            state["levels"] = np.unique(np.nanquantile(labels, _QUANTILES, method="lower"))
         return state
 
     def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
@@ -73,7 +76,7 @@ class KnownLabels(StepAugment):
 
 
 def _without_order(graph: Graph, pairs: Array, first: Array, second: Array) -> list[Array]:
-    """Combine what describes two ends. On an undirected graph, their order must have no effect."""
+    """Combine the features of each pair's two ends, symmetrically if the graph is undirected."""
     if graph.directed:
         return [first, second]
     if graph.node_type is None:
@@ -83,7 +86,7 @@ def _without_order(graph: Graph, pairs: Array, first: Array, second: Array) -> l
 
 
 def _label_rows(labels: Array, state: Arrays) -> Array:
-    """Return each label as numbers that can be summed. The last column counts."""
+    """Encode each label as a row that can be summed. The last column is 1, so its sum is a count."""
     classes = int(state["classes"][0])
     if classes:
         values = [labels[:, None] == np.arange(classes)]
@@ -141,18 +144,21 @@ class _DatedTable:
 
 
 def _distinct_keys(keys: Array) -> Array:
-    """Return the sorted keys, and a last one that nothing has."""
+    """Return the sorted unique keys, followed by a sentinel that matches no key."""
     return np.append(distinct(keys), np.iinfo(np.int64).max)
 
 
 def _find_keys(keys: Array, wanted: Array) -> Array:
-    """Return positions in `_distinct_keys`, with the last for a key that is not there."""
+    """Return the index of each of `wanted` in `keys`, or the sentinel's index if it is missing."""
     row = keys.searchsorted(wanted)
     return np.where(keys[row] == wanted, row, len(keys) - 1)
 
 
 class _Table:
-    """A view's known labels, summed per node or pair. The last column counts; the last row is zero."""
+    """A view's known labels, summed per node or pair.
+
+    The last column of `sums` is the count. Its last row is zero, and stands for "no label".
+    """
 
     def __init__(self, view: View, state: Arrays) -> None:
         self.inputs, rows = view.inputs, _label_rows(view.known.labels, state)
@@ -171,13 +177,16 @@ class _Table:
             self.by_node = self.by_end(self.ends, self.sums[:-1], nodes)
 
     def find(self, anchors: Array) -> Array:
-        """The row of each node or pair."""
+        """Return the row of `sums` for each node or pair."""
         if anchors.shape[1] == 1:
             return self.row_of.take(anchors[:, 0])
         return _find_keys(self.keys, self._keys(anchors))
 
     def by_end(self, ends: Array, rows: Array, nodes: int) -> Array:
-        """[nodes, 2, columns] over outgoing and incoming edges, or [nodes, 1, columns] over all."""
+        """Sum `rows` at the edges' ends: [nodes, 2, columns] for out and in, or [nodes, 1, columns].
+
+        The second shape is for undirected graphs.
+        """
         sums = [_sum_by(end, rows, nodes) for end in ends]
         return np.stack(sums, axis=1) if self.inputs.directed else (sums[0] + sums[1])[:, None]
 
@@ -186,13 +195,13 @@ class _Table:
 
 
 class _Shown:
-    """The table without the rows `hidden`, at a cost that follows their number and not the table's."""
+    """A `_Table` without the rows `hidden`. It subtracts them, which is cheaper than summing anew."""
 
     def __init__(self, table: _Table, hidden: Array) -> None:
         self.table, self.hidden = table, distinct(hidden[hidden < table.count])
         self.is_hidden = np.zeros(len(table.sums), bool)
         self.is_hidden[self.hidden] = True
-        # As in dropout, what is left makes up for what is hidden.
+        # As in dropout, the visible labels are scaled up to make up for the hidden ones.
         self.boost = table.count / max(1, table.count - len(self.hidden))
 
     def own_labels(self, at: NodesAt) -> Array:
@@ -222,7 +231,7 @@ class _Shown:
 
     @cached_property
     def _lost(self) -> tuple[Array, Array]:
-        """Sums of the hidden rows, and each node's place among them. Place zero holds nothing."""
+        """The hidden rows summed per node, and each node's index in those sums. Index 0 holds zeros."""
         ends = self.table.ends.take(self.hidden, axis=1)
         touched, place = distinct(ends), np.zeros(self.table.inputs.num_nodes, np.int32)
         place[touched] = np.arange(len(touched)) + 1
@@ -250,9 +259,10 @@ def _shrunk_means(
     boost: float,
     scale: float,
 ) -> Array:
-    """Means around `centre` as if `prior` more edges had it, and last the count's logarithm.
+    """Return each node's mean label minus `centre`, then `scale * log(1 + count * boost)`.
 
-    `centre` has one row, or one for each node.
+    The hidden sums, `lost`, are subtracted first. Means are shrunk as if `prior` more edges had the
+    label `centre`, which has either one row or a row for each node.
     """
     _, ways, width = sums.shape
     out = np.empty((len(nodes), ways, width), np.float32)

@@ -13,7 +13,7 @@ from gnnpipe.lazy import Loaded, map_rows
 
 @dataclass
 class Normalize(Augment):
-    """x / sum(|x|) for each node. A node with no features stays at zero."""
+    """Divides each node's features by their L1 norm. A row of zeros stays zero."""
 
     reads_edges = False
 

@@ -1,4 +1,4 @@
-"""Training on pieces of the graph. Evaluation always uses all neighbours."""
+"""Neighbour and subgraph sampling for training. Evaluation is never sampled."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from gnnpipe.tasks.view import BatchPlan, View
 
 @dataclass
 class NeighborSampling(StepAugment):
-    """`fanouts[k]` neighbours at hop k from the examples. The last serves any further hops."""
+    """Samples up to `fanouts[k]` neighbours per node at hop k. The last value covers further hops."""
 
     samples = True
 
@@ -32,10 +32,10 @@ class NeighborSampling(StepAugment):
 
 @dataclass
 class SubgraphSampling(StepAugment):
-    """Each step trains on the graph among about `nodes` nodes.
+    """Trains each step on the subgraph induced by about `nodes` nodes.
 
-    They are those of walks from random examples, or of `clusters` connected regions, in which case
-    an epoch visits every node once.
+    With `method="walk"`, they are the nodes of random walks from random examples. With
+    `method="cluster"`, they are `clusters` connected regions, and an epoch visits every node once.
     """
 
     samples = True

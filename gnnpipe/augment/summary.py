@@ -1,4 +1,4 @@
-"""A few numbers about each whole graph, which reach the output without passing the encoder."""
+"""Statistics of each whole graph, which bypass the encoder and feed the output directly."""
 
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
@@ -18,7 +18,10 @@ _LEAST_SPREAD = 0.01
 
 @dataclass
 class Summary(StepAugment):
-    """log(nodes), log(1 + edges), edges a node, and the mean of the data's own node features."""
+    """Gives each graph log(nodes), log(1 + edges), edges per node and its mean node features.
+
+    The means are of the features before augmentation, and are left out if those are very wide.
+    """
 
     _tables: WeakKeyDictionary[Graph, Array] = field(default_factory=WeakKeyDictionary, init=False)
 

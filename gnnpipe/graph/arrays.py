@@ -10,20 +10,24 @@ from gnnpipe.ops.jit import kernel
 
 
 def rows(values: Any, index: Array) -> Any:
-    """`values[index]` for a mask or ids, or None for None. `take` is several times faster."""
+    """Return `values[index]` for a mask or ids, or None if `values` is None.
+
+    It uses `take`, which is several times faster than indexing.
+    """
     if values is None:
         return None
     return values.take(np.flatnonzero(index) if index.dtype == bool else index, axis=0)
 
 
 def offsets(sizes: Any) -> Array:
+    """Return the CSR offsets (`ptr`) for rows of these sizes: 0, then the cumulative sums."""
     ptr = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, dtype=np.int64, out=ptr[1:])
     return ptr
 
 
 def ranges(starts: Array, stops: Array) -> Array:
-    """`arange(start, stop)` for each pair, end to end."""
+    """Concatenate `arange(start, stop)` for each pair of `starts` and `stops`."""
     return _ranges(starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False))
 
 
@@ -41,13 +45,13 @@ def _ranges(starts: Array, stops: Array) -> Array:
 
 
 def distinct(values: Array) -> Array:
-    """Sorted distinct integers. `np.unique` hashes them, which is many times slower."""
+    """Return the sorted unique integers. `np.unique` hashes them, which is many times slower."""
     ordered = np.sort(values, axis=None)
     return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
 
 
 def incidence(owner: Array, count: int) -> sp.csc_array:
-    """[count, len(owner)]: its product with a matrix sums that one's rows by their owner."""
+    """Return a sparse [count, len(owner)] matrix `m` such that `m @ x` sums x's rows by `owner`."""
     return sp.csc_array(
         (np.ones(len(owner)), owner, np.arange(len(owner) + 1)), (count, len(owner))
     )

@@ -1,4 +1,4 @@
-"""A graph's edges sorted by their target, and the searches that this allows."""
+"""A graph's edges in CSR form, sorted by target node, and edge look-ups on them."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,12 +9,16 @@ from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 
-# Neighbours are sorted this many entries at a time, which bounds the memory that it takes.
+# Neighbours are sorted this many entries at a time, to bound memory use.
 WINDOW_ENTRIES = 1 << 24
 
 
 class Neighbors(NamedTuple):
-    """Node v hears from `source[ptr[v]:ptr[v + 1]]`, in rising order, along `edge[...]`."""
+    """Each node's incoming edges in CSR form.
+
+    Node v receives messages from `source[ptr[v]:ptr[v + 1]]`, in ascending order. The same slice of
+    `edge` holds the ids of those edges. A position in these two arrays is called an entry.
+    """
 
     ptr: Array
     source: Array
@@ -22,6 +26,7 @@ class Neighbors(NamedTuple):
 
 
 def sort_edges(edges: Array, directed: bool, nodes: int, cache: Cache | None) -> Neighbors:
+    """Build `Neighbors` from [edges, 2] pairs. A large result may be memory-mapped from `cache`."""
     edges = np.asarray(edges, np.int32, order="C")
     ptr = _row_offsets(edges, directed, nodes)
 
@@ -53,7 +58,7 @@ def _row_offsets(edges: Array, directed: bool, nodes: int) -> Array:
 def _fill_rows(
     edges: Array, directed: bool, ptr: Array, low: int, high: int, source: Array, edge: Array
 ) -> None:
-    """The rows of the targets from `low` up to `high`: a counting sort by source, then by target."""
+    """Fill the rows of targets `low` to `high - 1`, by counting sorts on source and then target."""
     found = np.empty((ptr[high] - ptr[low] + 1, 3), np.int32)
     starts, count = np.zeros(len(ptr) + 1, np.int32), 0
     for end in range(1 if directed else 2):
@@ -82,6 +87,7 @@ def _fill_rows(
 def edges_among(
     ptr: Array, source: Array, edge: Array, nodes: Array, new_id: Array, directed: bool
 ) -> Array:
+    """Return the ids of the edges between `nodes`. `new_id` must be negative for all other nodes."""
     most = count = 0
     for node in nodes:
         most += ptr[node + 1] - ptr[node]
@@ -95,8 +101,8 @@ def edges_among(
 
 @kernel
 def first_entry(ptr: Array, source: Array, u: int, v: int) -> int:
-    """The position of the first edge from u to v in a `Neighbors`, or -1."""
-    # If an array were read on only one branch after the loop, numba would count references to it.
+    """Return the position of the first edge from u to v in a `Neighbors`, or -1 if there is none."""
+    # No array is read after the loop: on one branch only, that would make numba count references.
     low, size, found = np.int64(ptr[v]), np.int64(ptr[v + 1] - ptr[v]), -1
     while size:
         half = size >> 1
@@ -119,6 +125,7 @@ def first_entries(ptr: Array, source: Array, pairs: Array) -> Array:
 def mark_edges(
     start: int, stop: int, ptr: Array, source: Array, edge: Array, pairs: Array, mask: Array
 ) -> None:
+    """Set `mask` to True for every edge from u to v, for each (u, v) in `pairs[start:stop]`."""
     for k in range(start, stop):
         u, v = pairs[k, 0], pairs[k, 1]
         entry = first_entry(ptr, source, u, v)

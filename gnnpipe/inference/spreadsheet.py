@@ -1,4 +1,4 @@
-"""Users' text in a CSV file stays text."""
+"""Writes CSV in which a spreadsheet cannot run users' text as a formula."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ _FORMULA = re.compile(r"(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\Z)[=+\-@\t\
 
 
 def defused(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 

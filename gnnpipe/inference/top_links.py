@@ -1,4 +1,4 @@
-"""Each node's most likely new links, a bounded number of candidates at a time."""
+"""Finds each node's most likely new links, scoring candidates in chunks to bound memory."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,10 @@ _SHORTLIST, _CELLS, _PAIRS = 200, 1 << 22, 1 << 17
 
 @torch.no_grad()
 def top_links(head: Head, h: Tensor, view: View, count: int) -> tuple[Array, Array, Array]:
-    """Pairs, their ranks from 1 and their scores. Known edges, loops and one-sided pairs are out."""
+    """Return each node's best `count` new links: pairs [links, 2], ranks from 1, and scores.
+
+    Existing edges, self-loops and pairs within one side of a bipartite graph are excluded.
+    """
     graph = view.graph
     exact = int(np.square(graph.sizes).sum()) <= EXACT_PAIRS
     if not exact and not isinstance(head, Dot):
@@ -58,7 +61,7 @@ def top_links(head: Head, h: Tensor, view: View, count: int) -> tuple[Array, Arr
 
 
 def _runs(graph: Graph) -> Iterator[tuple[Array, slice]]:
-    """Some sources at a time, and the nodes of their graph."""
+    """Yield chunks of source nodes, each with the slice of all nodes in their graph."""
     height = max(16, _CELLS // int(graph.sizes.max()) // 16 * 16)
     for low, high in pairwise(graph.node_ptr):
         sources = np.arange(low, high)
@@ -74,7 +77,7 @@ class _Candidates:
         self.near = incoming(graph.undirected).astype(np.float32)
 
     def allowed(self, scores: Tensor, sources: Array, among: slice) -> Tensor:
-        """With minus infinity for known edges, loops and pairs on one side."""
+        """Set the scores of existing edges, self-loops and same-side pairs to -inf, in place."""
         row, target = self.linked[sources].tocoo().coords
         scores[row, target - among.start] = -torch.inf
         scores[np.arange(len(sources)), sources - among.start] = -torch.inf
@@ -85,7 +88,11 @@ class _Candidates:
         return scores
 
     def listed(self, scores: Tensor, sources: Array, among: slice, count: int | None) -> Array:
-        """Each source's targets for the head to score, or -1. Without a `count`, all allowed ones."""
+        """Return each source's shortlist of targets for the head to score, with -1 in unused slots.
+
+        It joins the best by `scores` and by number of short paths. If `count` is None, it holds all
+        allowed targets.
+        """
         if count is None:
             return np.where((scores > -torch.inf).cpu(), np.arange(scores.shape[1]), -1)
         paths = self.near[sources] @ self.near
@@ -97,18 +104,21 @@ class _Candidates:
 
 
 def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
-    """`topk` of each row. It searches only the groups of columns with the highest peaks."""
+    """Return the values and indices of each row's `topk`.
+
+    For speed, wide rows are searched only in the groups of columns with the highest maxima.
+    """
     rows, width = scores.shape
     size = math.isqrt(width // count)
     if size < 4:
         best, places = scores.topk(min(count, width))
         return best.cpu().numpy(), places.cpu().numpy()
-    groups, steps = width // size, torch.arange(width, device=scores.device)
-    # Reduced in the order in which the scores lie in memory.
+    groups, indices = width // size, torch.arange(width, device=scores.device)
+    # Reduce in memory order, for speed.
     grid = scores[:, : groups * size].unflatten(1, (size, groups))
     peaks = grid.amax(1) if scores.stride(1) == 1 else grid.permute(1, 2, 0).amax(0).T
-    chosen = peaks.topk(count, sorted=False).indices[:, :, None] + groups * steps[:size]
-    columns = torch.cat([chosen.flatten(1), steps[groups * size :].expand(rows, -1)], dim=1)
+    chosen = peaks.topk(count, sorted=False).indices[:, :, None] + groups * indices[:size]
+    columns = torch.cat([chosen.flatten(1), indices[groups * size :].expand(rows, -1)], dim=1)
     best, places = scores.gather(1, columns).topk(count)
     return best.cpu().numpy(), columns.gather(1, places).cpu().numpy()
 
@@ -116,12 +126,12 @@ def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
 def _score(head: Head, h: Tensor, view: View, pairs: Array) -> Tensor:
     scores = [torch.empty(0)]
     for start in range(0, len(pairs), _PAIRS):
-        part, members = pairs[start : start + _PAIRS].astype(np.int32), None
+        chunk, members = pairs[start : start + _PAIRS].astype(np.int32), None
         if head.reads_common_neighbors:
-            shared = shared_in_view(view, part, np.full(len(part), np.inf))
+            shared = shared_in_view(view, chunk, np.full(len(chunk), np.inf))
             members = CSR.from_arrays(*shared, view.graph.num_nodes)
         batch = Batch(
-            x=h, blocks=[], target=h[:0], anchors=torch.from_numpy(part), members=members
+            x=h, blocks=[], target=h[:0], anchors=torch.from_numpy(chunk), members=members
         ).to(h.device)
         scores.append(head(h, batch)[:, 0].cpu())
     return torch.cat(scores)

@@ -62,7 +62,7 @@ def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> 
 
 
 def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
-    """Yield what the rule of visibility means for this data."""
+    """Yield notes for the user on what the examples can and cannot see under this split."""
     fold, graph, test = prepared.fold, dataset.graph, prepared.views["test"][0]
     if twins := task.count_parted_twins(dataset, fold):
         yield f"The split parts {twins:,} {task.level}(s) from a twin: {_PARTED_TWINS[task.level]}"
@@ -117,7 +117,10 @@ def _describe(views: list[View]) -> str:
 def progress(
     title: str, epochs: int, metric: str, every_epoch: bool
 ) -> Iterator[Callable[[Epoch], None]]:
-    """A bar on a terminal. Elsewhere a line now and then, and a few more if `every_epoch`."""
+    """Yield a callback that shows each epoch: as a progress bar on a terminal, otherwise as lines.
+
+    A line is printed about every ten seconds. `every_epoch` adds a few at evenly spaced epochs.
+    """
 
     def status(epoch: Epoch) -> str:
         return f"loss {epoch.train_loss:.4f}  val {metric} {epoch.val[metric]:.4f}"

@@ -1,4 +1,4 @@
-"""One fit of a run: training from any checkpoint, what it writes meanwhile, and its scores."""
+"""One fit of a run: resuming, training, writing logs and checkpoints, and scoring."""
 
 import statistics
 import time
@@ -17,7 +17,7 @@ from gnnpipe.training import checkpoint
 from gnnpipe.training.learner import Learner
 from gnnpipe.training.loop import Epoch, Progress
 
-# Saving takes at most one part in this many of a run's time.
+# Checkpoints are spaced so that writing them takes at most 1 / _SAVING_SHARE of the time.
 _SAVING_SHARE = 30
 
 
@@ -62,7 +62,7 @@ def fit(
 def _recorder(
     options: Options, learner: Learner, progress: Progress, folder: RunFolder, index: int
 ) -> Iterator[Callable[[Epoch], None]]:
-    """Logs each epoch, and writes a checkpoint when one is due."""
+    """Yield a callback that logs each epoch, and writes a checkpoint when one is due."""
     due = time.monotonic() + options.checkpoint_seconds
     with (
         _tensorboard(folder.fit_folder(index), options.tensorboard, len(progress.history)) as chart,

@@ -1,4 +1,4 @@
-"""`gnnpipe inspect`: what the data is like, and which chain it calls for."""
+"""`gnnpipe inspect`: prints statistics of the data, and the recommended augmentations."""
 
 import numpy as np
 from rich.table import Table
@@ -71,7 +71,7 @@ def _structure(graph: Graph) -> dict[str, str]:
 
 
 def _labels(view: View, labels: Labels) -> dict[str, str]:
-    """From training labels only, since what is read here guides the design."""
+    """Describe the training labels. Held-out labels are left out, since this guides model design."""
     if labels.kind == "regression":
         spreads = [
             f"{mean:.4g} ± {scale:.4g}"

@@ -1,4 +1,4 @@
-"""`result.json`: the fits of a run, summed up."""
+"""Summarises the fits of a run for `result.json`."""
 
 import platform
 import statistics
@@ -32,7 +32,7 @@ def summarize(fits: list[Result]) -> Result:
     if all(TRAINING_LABELS_ONLY in fit for fit in fits):
         summary[TRAINING_LABELS_ONLY] = _over(fits, TRAINING_LABELS_ONLY, statistics.fmean)
     if baselines := [fit["baseline"] for fit in fits if "baseline" in fit]:
-        # Each fold chooses its own.
+        # Each fold chooses its own baseline, so the names may differ.
         names = " or ".join(name for name, _ in Counter(b["name"] for b in baselines).most_common())
         summary["baseline"] = {"name": names}
         summary["baseline"] |= {s: _over(baselines, s, statistics.fmean) for s in ("val", "test")}
@@ -46,14 +46,14 @@ def deviation(values: list[float]) -> float:
 def _over(
     fits: list[Result], stage: str, statistic: Callable[[list[float]], float]
 ) -> dict[str, float]:
-    """Of the fits in which the metric is defined."""
+    """Return `statistic` of each of a stage's metrics, over the fits in which it is not NaN."""
     values = {name: [fit[stage].get(name, np.nan) for fit in fits] for name in fits[0][stage]}
     defined = {name: [v for v in found if not np.isnan(v)] for name, found in values.items()}
     return {name: float(statistic(found)) if found else np.nan for name, found in defined.items()}
 
 
 def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
-    """The header, and a row for each metric."""
+    """Return the header of the table of scores, and a row for each metric."""
     baselines = [result["baseline"]] if "baseline" in result else []
     rows = [
         [
@@ -68,7 +68,7 @@ def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
 
 
 def without_held_out_labels(result: Result) -> str | None:
-    """Return a sentence on the test score with no held-out label among the inputs, if it differs."""
+    """Return a sentence giving the test score with only training labels as inputs, if there is one."""
     if TRAINING_LABELS_ONLY not in result:
         return None
     metric = result["metric"]
@@ -77,7 +77,7 @@ def without_held_out_labels(result: Result) -> str | None:
 
 
 def verdict(result: Result) -> str | None:
-    """A sentence, if the model is no better than its baseline."""
+    """Return a warning if the model does not beat its baseline on the test part, or else None."""
     metric, baseline = result["metric"], result.get("baseline")
     if baseline is None or merit(metric, result["test"][metric]) > merit(
         metric, baseline["test"][metric]

@@ -1,1 +1,1 @@
-"""From views to batches."""
+"""Turning views into batches: loaders, neighbour samplers and feature gathering."""

@@ -1,4 +1,4 @@
-"""What one step computes on."""
+"""The tensors of one batch, and what a model needs them to contain."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ class ModelNeeds:
     """What a model asks of its batches.
 
     Attributes:
-        layers: The number of blocks.
+        layers: The number of message-passing layers, each of which gets a block.
         edges: Whether the layers read edges at all.
         local: Whether a layer's output for a node depends only on its direct neighbours, so that
-            nodes out of an example's reach can be left out.
+            nodes outside an example's receptive field can be left out.
         batch_statistics: Whether training (not evaluation) mixes all rows, as BatchNorm does.
         common_neighbors: Whether `Batch.members` should list each pair's shared neighbours.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, or zero for none.
@@ -40,7 +40,11 @@ class ModelNeeds:
 
 @dataclass(frozen=True)
 class ChunkedBlock:
-    """A block too large to hold: each piece has its sources' positions and the next run of targets."""
+    """A block too large for memory, built one chunk of consecutive targets at a time.
+
+    `pieces()` yields, for each chunk, the positions of its sources in the layer's input and its
+    adjacency.
+    """
 
     num_targets: int
     pieces: Callable[[], Iterator[tuple[Array, Adjacency]]]
@@ -48,25 +52,29 @@ class ChunkedBlock:
 
 @dataclass(frozen=True)
 class LazyFeatures:
-    """The input of tiles, which may be too large to hold as well."""
+    """The input features of a `ChunkedBlock`, read on demand since they may not fit in memory."""
 
     rows: Callable[[Array], Features]
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Each block's targets are the next one's sources, and the last one's are the head's rows.
+    """The tensors of one batch: input features, a block for each layer, and the examples.
+
+    A block is a sparse matrix from a layer's source nodes to its target nodes. Each block's targets
+    are the next one's sources. The last block's targets are the "rows" below, which the head reads.
 
     Attributes:
         x: [sources of the first block, features].
-        anchors: [examples, 1 or 2], each example's node or pair among the head's rows. None when
+        anchors: [examples, 1 or 2], each example's node or pair as positions in the rows. None when
             the examples are graphs, or are exactly those rows.
-        members: examples x head's rows: each graph's real nodes, or each pair's shared neighbours.
+        members: [examples, rows], each graph's real nodes, or each pair's common neighbours.
         sizes: For graphs, how many consecutive rows each has, virtual nodes included.
         example_x: [examples, features].
-        groups: head's rows x head's rows. The first row of each colour in a graph lists them all.
-        all_targets: If ranks share the step, the targets of them all.
-        repeats: Whether every epoch gets this very object.
+        groups: [rows, rows]. In each graph, the first row of each Weisfeiler-Leman colour lists all
+            rows of that colour.
+        all_targets: In distributed training, the labels of this step on all ranks.
+        repeats: Whether this same object is reused in every epoch.
     """
 
     x: Features | LazyFeatures
@@ -83,11 +91,13 @@ class Batch:
     def to(self, device: torch.device) -> Batch:
         if device.type == "cpu":
             return self
-        return self._with(lambda part: send(part, device))
+        return self._with(lambda value: send(value, device))
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
-        """With each tensor changed, and nothing derived from them."""
-        return self._with(lambda part: change(part) if torch.is_tensor(part) else part.map(change))
+        """Return a copy with `change` applied to each tensor, and no cached derived matrices."""
+        return self._with(
+            lambda value: change(value) if torch.is_tensor(value) else value.map(change)
+        )
 
     def tensors(self) -> list[Tensor]:
         found: list[Tensor] = []
@@ -95,14 +105,14 @@ class Batch:
         return found
 
     def _with(self, change: Callable[[Any], Any]) -> Batch:
-        # A block that serves several layers changes once.
+        # A block that several layers share is converted once, and stays shared.
         blocks = {b: change(b) for b in dict.fromkeys(self.blocks) if isinstance(b, Adjacency)}
-        parts = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor | CSR)}
-        return replace(self, blocks=[blocks.get(b, b) for b in self.blocks], **parts)  # type: ignore[arg-type]
+        tensors = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor | CSR)}
+        return replace(self, blocks=[blocks.get(b, b) for b in self.blocks], **tensors)  # type: ignore[arg-type]
 
 
 def send(part: Part, device: torch.device) -> Part:
-    """To the device. From pinned memory, the host need not wait for the copy."""
+    """Move a tensor or sparse matrix to `device`. Pinned memory makes a CUDA copy asynchronous."""
     if isinstance(part, CSR):
         return part if part.pattern.ptr.device == device else part.map(partial(send, device=device))
     if device.type == "cuda" and part.is_cpu:

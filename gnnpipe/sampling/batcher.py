@@ -1,4 +1,4 @@
-"""From the plan of a step to the tensors that it computes on."""
+"""Builds the tensors of a `Batch` from a `BatchPlan`."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
@@ -27,27 +27,29 @@ Blocks = list[Adjacency | ChunkedBlock]
 
 
 class BatchBuilder:
-    """Builds batches from one augmented graph on the host. What they share goes to the device once.
+    """Builds batches from one augmented graph, on the host.
 
-    Nodes that cannot reach an example are left out wherever that changes nothing.
-    With `tiled`, evaluation runs layer by layer over a bounded number of edges at a time.
+    Tensors that batches share are copied to the device once. Nodes that cannot reach an example are
+    left out whenever that does not change the output. With `tiled`, evaluation runs layer by layer,
+    in tiles: chunks with a bounded number of edges.
     """
 
     def __init__(self, graph: Graph, needs: ModelNeeds, device: torch.device, tiled: bool) -> None:
         self.graph, self.needs, self.device = graph, needs, device
         self.sampler, self.features = NeighborSampler(graph), FeatureStore(graph.x, device)
         width = max(1, graph.x.size // graph.num_nodes)
-        # A tile reads a row for each entry at most, and no more rows than there are.
+        # A tile reads at most one feature row per edge, and never more than the whole matrix. So
+        # only a large feature matrix calls for smaller tiles.
         narrow = graph.x.size <= _TILE_CELLS
         self.tile = TILE_ENTRIES if narrow else max(1, min(TILE_ENTRIES, _TILE_CELLS // width))
         self.tiled = tiled and needs.local and graph.num_entries + graph.num_nodes > self.tile
 
-    def __call__(self, step: BatchPlan) -> Batch:
-        view, examples = step.view, step.examples
+    def __call__(self, plan: BatchPlan) -> Batch:
+        view, examples = plan.view, plan.examples
         if view.history is not None:
-            return self._over_time(step)
-        hidden = None if step.hidden is None else self.graph.joins(self._ids(step, step.hidden))
-        edge_filter = EdgeFilter(hidden, step.drop, step.seed)
+            return self._over_time(plan)
+        hidden = None if plan.hidden is None else self.graph.joins(self._ids(plan, plan.hidden))
+        edge_filter = EdgeFilter(hidden, plan.drop, plan.seed)
         anchors = members = sizes = groups = None
         nodes: Array | None
         if view.level == "graph":
@@ -62,13 +64,13 @@ class BatchBuilder:
                 first = (np.arange(count) - self._after_first[nodes]).astype(np.int32)
                 groups = CSR.from_arrays(*group_by(first, count), count)
         else:
-            read = [self._ids(step, examples.anchors)]
+            read = [self._ids(plan, examples.anchors)]
             if self.needs.common_neighbors:
-                if step.hidden is not None and view.graph.edges is not self.graph.edges:
-                    hidden = view.graph.joins(step.hidden)
+                if plan.hidden is not None and view.graph.edges is not self.graph.edges:
+                    hidden = view.graph.joins(plan.hidden)
                 ptr, shared = common_neighbors(view.graph, examples.anchors, hidden)
-                read.append(self._ids(step, shared))
-            blocks, nodes, head_rows = self._reaching(read, step, edge_filter)
+                read.append(self._ids(plan, shared))
+            blocks, nodes, head_rows = self._reaching(read, plan, edge_filter)
             if head_rows is not None:
                 read = [self.sampler.positions(ids, head_rows) for ids in read]
             count = self.graph.num_nodes if head_rows is None else len(head_rows)
@@ -78,67 +80,69 @@ class BatchBuilder:
                 members = CSR.from_arrays(ptr, read[1], count)
         x: Features | LazyFeatures
         if nodes is not None and isinstance(blocks[0], ChunkedBlock):
-            x = LazyFeatures(lambda positions: self.features(step, NodesAt(nodes[positions])))
+            x = LazyFeatures(lambda positions: self.features(plan, NodesAt(nodes[positions])))
         else:
-            x = self.features(step, None if nodes is None else NodesAt(nodes))
+            x = self.features(plan, None if nodes is None else NodesAt(nodes))
         return self._batch(
-            step, x, blocks, anchors=anchors, members=members, sizes=sizes, groups=groups
+            plan, x, blocks, anchors=anchors, members=members, sizes=sizes, groups=groups
         )
 
-    def _over_time(self, step: BatchPlan) -> Batch:
-        view, examples, needs = step.view, step.examples, self.needs
+    def _over_time(self, plan: BatchPlan) -> Batch:
+        """Build a batch under a split by time, where each example sees the graph before its cut-off."""
+        view, examples, needs = plan.view, plan.examples, self.needs
         assert view.history is not None
         cutoffs, count = view.cutoffs(examples), len(examples)
-        # A conv of unknown reach could pass one example's own edges on to another.
+        # A non-local conv could leak one example's edges to another, so each is its own group.
         by_group, group = (
             np.unique(cutoffs, return_inverse=True) if needs.local else (cutoffs, np.arange(count))
         )
-        ends = self._ids(step, examples.anchors) + self.graph.num_nodes * view.history.node_examples
+        ends = self._ids(plan, examples.anchors) + self.graph.num_nodes * view.history.node_examples
         read = States(ends.ravel(), group.repeat(ends.shape[1]))
         if needs.common_neighbors:
             ptr, shared = shared_in_view(view, examples.anchors, cutoffs)
-            read = read.then(States(self._ids(step, shared), group.repeat(np.diff(ptr))))
+            read = read.then(States(self._ids(plan, shared), group.repeat(np.diff(ptr))))
         sampler = TemporalSampler(view, by_group, shares_inputs=needs.local)
         position, targets = sampler.distinct(read)
-        edge_filter = EdgeFilter(drop=step.drop, seed=step.seed)
-        fanouts = step.fanouts if needs.edges else (0,)
+        edge_filter = EdgeFilter(drop=plan.drop, seed=plan.seed)
+        fanouts = plan.fanouts if needs.edges else (0,)
         blocks, sources = sampler.blocks(targets, needs.layers, edge_filter, fanouts)
         members = None
         if needs.common_neighbors:
             members = CSR.from_arrays(ptr, position[ends.size :], len(targets.rows))
         anchors = torch.from_numpy(position[: ends.size].reshape(ends.shape))
-        x = self.features(step, sources)
-        return self._batch(step, x, list(blocks), anchors=anchors, members=members)
+        x = self.features(plan, sources)
+        return self._batch(plan, x, list(blocks), anchors=anchors, members=members)
 
     def _batch(
-        self, step: BatchPlan, x: Features | LazyFeatures, blocks: Blocks, **head_inputs: Any
+        self, plan: BatchPlan, x: Features | LazyFeatures, blocks: Blocks, **head_inputs: Any
     ) -> Batch:
-        examples = step.examples
+        examples = plan.examples
         return Batch(
             x=x,
             blocks=blocks,
             target=torch.from_numpy(examples.labels),
             example_x=None if examples.x is None else torch.from_numpy(examples.x),
-            repeats=step.repeats,
+            repeats=plan.repeats,
             **head_inputs,
         ).to(self.device)
 
-    def _ids(self, step: BatchPlan, nodes: Array) -> Array:
-        return self.graph.ids_from(step.view.graph, nodes)
+    def _ids(self, plan: BatchPlan, nodes: Array) -> Array:
+        """Map node ids of the view's graph to ids of the augmented graph."""
+        return self.graph.ids_from(plan.view.graph, nodes)
 
     def _reaching(
-        self, read: list[Array], step: BatchPlan, edge_filter: EdgeFilter
+        self, read: list[Array], plan: BatchPlan, edge_filter: EdgeFilter
     ) -> tuple[Blocks, Array | None, Array | None]:
-        """Blocks that give the embeddings of `read`, their input nodes, and the head's rows.
+        """Return the blocks that embed the nodes in `read`, their input nodes and their output nodes.
 
-        None stands for all nodes in order.
+        None stands for all nodes, in order.
         """
         graph, needs = self.graph, self.needs
-        seeds = read[0][:, 0] if step.view.level == "node" else self._union(read)
-        if self.tiled and not step.training:
+        seeds = read[0][:, 0] if plan.view.level == "node" else self._union(read)
+        if self.tiled and not plan.training:
             return *self._tiles(seeds), seeds
-        exact = needs.local and not (step.training and needs.batch_statistics)
-        if (exact or step.fanouts) and (found := self._layered(seeds, step, edge_filter)):
+        exact = needs.local and not (plan.training and needs.batch_statistics)
+        if (exact or plan.fanouts) and (found := self._layered(seeds, plan, edge_filter)):
             return *found, seeds
         if graph.num_graphs > 1:
             nodes = graph.nodes_of(distinct(graph.graph_of[seeds]))
@@ -159,21 +163,24 @@ class BatchBuilder:
         return np.flatnonzero(wanted)
 
     def _closed(self, nodes: Array, edge_filter: EdgeFilter) -> Blocks:
-        """For nodes that no edge enters from outside, one block serves every layer."""
+        """Return one block, repeated for every layer, for nodes that no edge enters from outside."""
         return [self.sampler.around(nodes, edge_filter)[0]] * self.needs.layers
 
     def _layered(
-        self, nodes: Array, step: BatchPlan, edge_filter: EdgeFilter
+        self, nodes: Array, plan: BatchPlan, edge_filter: EdgeFilter
     ) -> tuple[Blocks, Array] | None:
-        """None if, with no sampling, some layer would have to compute nearly all nodes anyway."""
+        """Return a block for each layer, built hop by hop from `nodes`, and the input nodes.
+
+        Without sampling, return None if some layer would compute nearly all nodes anyway.
+        """
         blocks: Blocks = []
-        fanouts, everyone, ptr = step.fanouts, self.graph.num_nodes, self.graph.neighbors.ptr
+        fanouts, everyone, ptr = plan.fanouts, self.graph.num_nodes, self.graph.neighbors.ptr
         for hop in range(self.needs.layers):
             if not fanouts and len(nodes) > _NEARLY_ALL * everyone:
                 return None
-            # A block that is cut for one step only has to save more than that takes.
+            # A block that is used only once must save more time than it takes to build.
             goes_on = (
-                not (fanouts or step.repeats) and self.needs.edges and hop + 1 < self.needs.layers
+                not (fanouts or plan.repeats) and self.needs.edges and hop + 1 < self.needs.layers
             )
             if goes_on and (ptr[nodes + 1] - ptr[nodes] + 1).sum() > everyone:
                 return None
@@ -185,6 +192,7 @@ class BatchBuilder:
         return blocks, nodes
 
     def _tiles(self, nodes: Array) -> tuple[Blocks, Array]:
+        """Return a `ChunkedBlock` for each layer, built outwards from `nodes`, and the input nodes."""
         position = np.full(self.graph.num_nodes, -1, np.int32)
         position[nodes] = np.arange(len(nodes))
         blocks: Blocks = []
@@ -206,7 +214,7 @@ class BatchBuilder:
 
     @cached_property
     def _after_first(self) -> Array:
-        """How far each node comes after the first of its colour."""
+        """Each node's id minus the id of the first node with its colour in its graph."""
         first = first_of_colour(self.graph, self.needs.colour_rounds)
         return np.arange(len(first)) - first
 
@@ -226,5 +234,5 @@ class BatchBuilders:
         self.device = device
         self.fit_device = all(batcher.features.fit_device for batcher in self._kept.values())
 
-    def __call__(self, step: BatchPlan) -> Batch:
-        return (self._kept.get(step.view.inputs) or self._make(step.view.inputs))(step)
+    def __call__(self, plan: BatchPlan) -> Batch:
+        return (self._kept.get(plan.view.inputs) or self._make(plan.view.inputs))(plan)

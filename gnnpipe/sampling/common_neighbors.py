@@ -1,4 +1,4 @@
-"""The neighbours that the two ends of each pair share."""
+"""Common neighbours of node pairs."""
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from gnnpipe.ops.team import in_parallel
 from gnnpipe.sampling.neighbor_sampler import limit_at
 from gnnpipe.tasks.view import View
 
-# Marking a node's neighbours beats searching them until it has this many times more than its mate.
+# Marking the larger end's neighbours is faster than a binary search for each of the smaller end's,
+# unless it has this many times more.
 _LOPSIDED = 16
 
 
@@ -25,12 +26,15 @@ def shared_in_view(view: View, pairs: Array, cutoffs: Array) -> tuple[Array, Arr
 def common_neighbors(
     graph: Graph, pairs: Array, hidden: Array | None = None
 ) -> tuple[Array, Array]:
-    """Offsets and node ids, whichever way the edges run, leaving out those masked in `hidden`."""
+    """Return each pair's common neighbours in CSR form: offsets [pairs + 1] and node ids.
+
+    Edge directions are ignored, and so are the edges where the mask `hidden` is True.
+    """
     ptr, source, edge = graph.undirected.neighbors
     u, v = pairs.T.astype(np.int32)
     swap = ptr[u + 1] - ptr[u] > ptr[v + 1] - ptr[v]
     small, large = np.where(swap, v, u), np.where(swap, u, v)
-    # Pairs with the same larger end follow each other, so that its neighbours are marked once.
+    # Group the pairs by their higher-degree end, so that its neighbours are marked only once.
     order = large.argsort() if len(ptr) > 8 * len(large) else group_by(large, len(ptr))[1]
     order, room = order.astype(np.int32), offsets(ptr[small + 1] - ptr[small])
     found, counts = np.empty(room[-1], np.int32), np.empty(len(pairs), np.int64)
@@ -45,7 +49,10 @@ def common_neighbors(
 def common_neighbors_before(
     graph: Graph, pairs: Array, cutoffs: Array, most: int
 ) -> tuple[Array, Array]:
-    """The same on the edges before each pair's cut-off, keeping the `most` that became so last."""
+    """Return `common_neighbors`, using only the edges before each pair's cut-off.
+
+    Each pair keeps the `most` nodes that became common neighbours most recently.
+    """
     ptr, shared = common_neighbors(graph, pairs)
     pair = np.arange(len(pairs)).repeat(np.diff(ptr))
     neighbors, time = graph.undirected.neighbors, graph.complete_at
@@ -102,8 +109,8 @@ def _intersect(
             if marked == many:
                 at += mark[u(source[e])] == many + 1
             else:
-                at += _is_heard(ptr, source, edge, hidden, source[e], many)
-        # Few are left by now, so only these are checked for hidden edges, repeats and the ends.
+                at += _has_visible_edge(ptr, source, edge, hidden, source[e], many)
+        # Filter hidden edges, duplicates and the pair's own ends last, when few candidates remain.
         kept, previous = room[k], -1
         for candidate in range(room[k], at):
             e, node = found[candidate], source[found[candidate]]
@@ -115,7 +122,9 @@ def _intersect(
 
 
 @kernel
-def _is_heard(ptr: Array, source: Array, edge: Array, hidden: Array, u: int, v: int) -> bool:
+def _has_visible_edge(
+    ptr: Array, source: Array, edge: Array, hidden: Array, u: int, v: int
+) -> bool:
     entry = first_entry(ptr, source, u, v)
     while 0 <= entry < ptr[v + 1] and source[entry] == u:
         if len(hidden) == 0 or not hidden[edge[entry]]:

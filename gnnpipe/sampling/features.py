@@ -1,4 +1,4 @@
-"""Where a graph's features stay, and how a batch gets its rows."""
+"""Keeps a graph's node features on the host or the device, and gathers each batch's rows."""
 
 import math
 from functools import cached_property
@@ -16,28 +16,32 @@ from gnnpipe.tasks.view import BatchPlan
 
 
 class FeatureStore:
-    """Dense features that fit go to the device once. Rows of others are picked on the host."""
+    """Gathers node features for batches.
+
+    Dense features that fit are copied to the device once. Otherwise, and under a split by time,
+    rows are gathered on the host.
+    """
 
     def __init__(self, x: Matrix, device: torch.device) -> None:
         self.x, self.device = x, device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
         self.fit_device = 4 * x.size <= free / 2
 
-    def __call__(self, step: BatchPlan, at: NodesAt | None) -> Features:
-        """Return the rows of some nodes, or of all, with the step's own columns."""
-        if at is None and not step.columns:
+    def __call__(self, plan: BatchPlan, at: NodesAt | None) -> Features:
+        """Return the features of the nodes `at` (all if None), with the plan's extra columns."""
+        if at is None and not plan.columns:
             return self._all
-        if step.view.history is not None or not (
+        if plan.view.history is not None or not (
             isinstance(self.x, np.ndarray) and self.fit_device
         ):
-            return send(_tensor(step.features(at)), self.device)  # type: ignore[type-var]
+            return send(_tensor(plan.features(at)), self.device)  # type: ignore[type-var]
         x = cast(Tensor, self._all)
         if at is not None:
             x = x.index_select(0, send(torch.from_numpy(at.nodes), self.device))
-        if not step.columns:
+        if not plan.columns:
             return x
         at = at or NodesAt(np.arange(len(x)))
-        added = np.hstack([columns(at) for columns in step.columns], dtype=np.float32)
+        added = np.hstack([columns(at) for columns in plan.columns], dtype=np.float32)
         return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Which examples each step of an epoch gets."""
+"""Divides a stage's examples into the batches of an epoch."""
 
 import math
 from collections.abc import Iterator
@@ -21,20 +21,22 @@ from gnnpipe.tasks.view import BatchPlan, View
 
 # Evaluation keeps no activations, so it takes more graphs at a time.
 _EVALUATION_FACTOR = 8
-# Under a split by time, every example has a neighbourhood of its own. Without a batch size, a step
-# has this many examples, and an epoch a share of them all, but some steps at least.
+# Under a split by time, every example has its own neighbourhood, which is costly. Without a batch
+# size, a step has _TIMED_BATCH examples, and an epoch covers _TIMED_SHARE of the examples, but at
+# least _TIMED_STEPS steps if there are that many.
 _TIMED_BATCH, _TIMED_SHARE, _TIMED_STEPS = 512, 1 / 8, 8
-# A timed batch is this many runs of consecutive examples, which share most of their inputs.
+# A timed batch joins this many runs of consecutive examples, since a run shares most inputs.
 _RUNS = 8
-# Timed evaluation batches are kept while examples x features stay below this.
+# Timed evaluation batches are cached if anchor nodes x features is at most this.
 _KEPT_CELLS = 2_000_000
 
 
 @dataclass
 class Loader:
-    """A stage's batches. `batch_size` counts graphs if there are several, and else examples.
+    """Yields a stage's batches. `batch_size` counts graphs if there are several, otherwise examples.
 
-    All ranks plan the same steps, and each computes its share of every one.
+    In distributed training, all ranks make the same plans, and each computes its share of every
+    batch.
     """
 
     views: list[View]
@@ -47,7 +49,7 @@ class Loader:
     world_size: int
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch | None]:
-        """None stands for a step in which this rank has no example."""
+        """Return one epoch's batches, with None for a batch in which this rank has no example."""
         if not self.training and self.batcher.fit_device and self._is_small:
             return iter(self._fixed)
         varies = self.batch_size or self.chain.each_step or any(v.negatives for v in self.views)
@@ -55,12 +57,13 @@ class Loader:
         if self.training and not varies:
             order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
             return (self._fixed[index] for index in order[: self.most_steps])
-        steps = islice(self.steps(rng), self.most_steps if self.training else None)
-        batches, device = map(self._own_share, steps), self.batcher.device
-        # On the CPU, the step itself keeps every core busy.
+        plans = islice(self.steps(rng), self.most_steps if self.training else None)
+        batches, device = map(self._own_share, plans), self.batcher.device
+        # Prefetching gains nothing on the CPU, where the model already keeps every core busy.
         return batches if device.type == "cpu" else prefetched(batches, device)
 
     def steps(self, rng: np.random.Generator) -> Iterator[BatchPlan]:
+        """Yield the plan of each batch of one epoch, after the augmentations have amended it."""
         if not self.training:
             for view in self.views:
                 for index in self._evaluation_groups(view):
@@ -100,7 +103,7 @@ class Loader:
 
     @property
     def _is_small(self) -> bool:
-        """Whether the evaluation batches are worth keeping."""
+        """Whether the evaluation batches are small enough to cache."""
         graph, history = self.views[0].inputs, self.views[0].history
         if history is None:
             return True
@@ -110,13 +113,15 @@ class Loader:
 
     @cached_property
     def _fixed(self) -> list[Batch | None]:
-        steps = self.steps(np.random.default_rng(0))
-        return [self._own_share(replace(step, repeats=True)) for step in steps]
+        """The batches, built once and reused in every epoch."""
+        plans = self.steps(np.random.default_rng(0))
+        return [self._own_share(replace(plan, repeats=True)) for plan in plans]
 
-    def _own_share(self, step: BatchPlan) -> Batch | None:
+    def _own_share(self, plan: BatchPlan) -> Batch | None:
+        """Build the batch of this rank's share of the examples, or return None if it has none."""
         if self.world_size == 1:
-            return self.batcher(step)
-        view, examples = step.view, step.examples
+            return self.batcher(plan)
+        view, examples = plan.view, plan.examples
         turn = np.arange(len(examples))
         if view.level != "graph" and view.graph.num_graphs > 1:
             # So that each graph is computed by one rank.
@@ -125,7 +130,7 @@ class Loader:
         if not len(own := examples[turn % self.world_size == self.rank]):
             return None
         everyone = send(torch.from_numpy(examples.labels), self.batcher.device)
-        return replace(self.batcher(replace(step, examples=own)), all_targets=everyone)
+        return replace(self.batcher(replace(plan, examples=own)), all_targets=everyone)
 
     def _evaluation_groups(self, view: View) -> Iterator[Array]:
         if view.history is not None:

@@ -1,4 +1,4 @@
-"""A layer's block for some target nodes: with all of their neighbours, or a sample."""
+"""Builds a layer's block for given target nodes, from all their neighbours or a sample."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ _NONE_HIDDEN = np.zeros(0, bool)
 
 
 def limit_at(limits: tuple[int, ...] | None, hop: int) -> int:
-    """Return the limit on neighbours at a hop. The last one serves all further hops."""
+    """Return the limit on neighbours at a hop. The last limit also applies to all further hops."""
     return limits[min(hop, len(limits) - 1)] if limits else ALL
 
 
 @dataclass(frozen=True)
 class EdgeFilter:
-    """Which edges one step leaves out: those in the mask `hidden`, and others by chance."""
+    """The edges that a step leaves out: those in the mask `hidden`, and others at the rate `drop`."""
 
     hidden: Array | None = None
     drop: float = 0.0
@@ -33,7 +33,7 @@ class EdgeFilter:
 
     @property
     def arguments(self) -> tuple[Array, float, int]:
-        """The form in which `choose_entries` takes it."""
+        """The filter as the `hidden`, `drop` and `drop_seed` arguments of `choose_entries`."""
         return _NONE_HIDDEN if self.hidden is None else self.hidden, float(self.drop), self.seed
 
 
@@ -47,6 +47,7 @@ class NeighborSampler:
         self.graph = graph
 
     def whole(self, hidden: Array | None = None) -> Adjacency:
+        """Return the block of the whole graph, without the edges in the mask `hidden`."""
         ptr, source, edge = self.graph.neighbors
         if hidden is not None:
             ptr, source, edge = _without(ptr, source, edge, hidden)
@@ -58,9 +59,10 @@ class NeighborSampler:
     def around(
         self, targets: Array, edge_filter: EdgeFilter, fanout: int = ALL, seed: int = 0
     ) -> tuple[Adjacency, Array]:
-        """The block into `targets`, and its sources: the targets, then the nodes that it adds.
+        """Return the block of edges into `targets`, and its source nodes, with the targets first.
 
-        Weights make up for dropped and unsampled edges, so sums keep their expected value.
+        Edge weights are scaled up for dropped and unsampled edges, so sums keep their expected
+        value.
         """
         graph = self.graph
         targets = targets.astype(np.int32, copy=False)
@@ -73,7 +75,7 @@ class NeighborSampler:
             edge = graph.neighbors.edge.take(entry)
             weight = weight if graph.weight is None else boost * graph.weight[edge]
             edge_x = rows(graph.edge_x, edge)
-        # A block that adds no node has all the edges of its sources, and so their degrees.
+        # A block that adds no node holds all edges of its sources, so it implies their degrees.
         complete = len(sources) == len(targets) and fanout == ALL and not edge_filter.drop
         degree = None if complete else self._degree(sources, edge_filter.hidden)
         symmetric = complete and not graph.directed
@@ -82,14 +84,14 @@ class NeighborSampler:
         ), sources
 
     def runs(self, targets: Array, entries: int) -> Iterator[Array]:
-        """`targets` in consecutive runs that have about `entries` incoming edges each."""
+        """Split `targets` into consecutive chunks with about `entries` incoming edges each."""
         ptr = self.graph.neighbors.ptr
         load = np.cumsum(ptr[targets + 1] - ptr[targets] + 1, dtype=np.int64)
-        cuts = np.unique(load.searchsorted(np.arange(0, load[-1], entries)))
-        return (targets[start:stop] for start, stop in pairwise([*cuts, len(targets)]))
+        bounds = np.unique(load.searchsorted(np.arange(0, load[-1], entries)))
+        return (targets[start:stop] for start, stop in pairwise([*bounds, len(targets)]))
 
     def positions(self, nodes: Array, among: Array) -> Array:
-        """Return where each of `nodes` stands in `among`."""
+        """Return the index of each of `nodes` in `among`."""
         known, keys = (ids.astype(np.int32, copy=False) for ids in (among, nodes.ravel()))
         return relabel(known, keys, self.graph.num_nodes)[0].reshape(nodes.shape)
 
@@ -101,6 +103,7 @@ class NeighborSampler:
 
     @cached_property
     def _looped_degree(self) -> Array:
+        """Each node's weighted in-degree with exactly one self-loop, which GCN normalises by."""
         graph = self.graph
         loops = np.flatnonzero(graph.edges[:, 0] == graph.edges[:, 1])
         loop = np.full(graph.num_nodes, -1.0)
@@ -178,7 +181,11 @@ def choose_entries(
     fanout: int,
     seed: int,
 ) -> tuple[Array, Array, Array]:
-    """Draw up to `fanout` entries from each range. Return their offsets, positions and weights."""
+    """Sample up to `fanout` CSR entries from each range `starts[i]:stops[i]`.
+
+    Hidden and dropped edges are skipped. Returns the offsets of each range's sample, the chosen
+    entries, and weights that make up for the dropped and unsampled ones.
+    """
     most = widest = 0
     for position in range(len(starts)):
         most += min(stops[position] - starts[position], fanout)
@@ -188,19 +195,19 @@ def choose_entries(
     filled = 0
     for position, first in enumerate(starts):
         count = int(stops[position] - first)
-        # Unless some are left out, a hub's entries need not be listed before a few are drawn.
+        # With no edge to filter out, a hub can be sampled without listing all its entries.
         listed = len(hidden) > 0 or drop > 0 or count <= fanout
         if listed:
             count = 0
             for e in range(first, stops[position]):
-                # Drawn by edge, so both directions and all layers agree.
+                # Seeded by edge id, so both directions and all layers drop the same edges.
                 gone = (len(hidden) > 0 and hidden[edge[e]]) or (
                     drop > 0 and uniform(drop_seed, edge[e]) < drop
                 )
                 entry[filled + count] = e
                 count += not gone
         taken = min(count, fanout)
-        # Drawn by node, so that a node's sample does not depend on which others share its batch.
+        # Seeded by node, so a node's sample does not depend on the rest of its batch.
         for k in range(taken if count > fanout else 0):
             at = filled + k
             if listed:  # a partial shuffle
@@ -220,9 +227,9 @@ def choose_entries(
 
 @kernel
 def relabel(known: Array, keys: Array, key_range: int) -> tuple[Array, Array]:
-    """Number the keys: by their position in `known`, and the others on from there.
+    """Map keys to consecutive ids: their index in `known`, or the next free id for a new key.
 
-    Return each key's number, and the position in `keys` where each new number first stands.
+    Returns each key's id, and the index in `keys` of each new key's first occurrence.
     """
     # A table with a slot for every key is fastest, unless clearing it takes longer than hashing.
     most = len(known) + len(keys)

@@ -1,4 +1,4 @@
-"""Making the next batches on the host while the device computes."""
+"""Builds the next batches in a background thread while the device computes."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _END: Any = object()
 def prefetched(items: Iterator[Item], device: torch.device) -> Iterator[Item]:
     def make() -> Item:
         if device.type == "cuda":
-            torch.cuda.set_device(device)  # or pinning memory would start up the first GPU
+            torch.cuda.set_device(device)  # otherwise pinning memory would initialise GPU 0
         return next(items, _END)
 
     with ThreadPoolExecutor(1) as thread:

@@ -17,7 +17,7 @@ from gnnpipe.tasks.view import View
 
 
 class States(NamedTuple):
-    """Rows of a `TemporalIndex`, each for one group of examples that have the same cut-off."""
+    """(node, cut-off) pairs: a `TemporalIndex` row, and a group of examples with one cut-off."""
 
     rows: Array
     groups: Array
@@ -30,9 +30,10 @@ class States(NamedTuple):
 
 
 class TemporalSampler:
-    """Builds the blocks of one batch. `cutoffs` has the cut-off of each group.
+    """Builds the blocks of one batch. `cutoffs` holds the cut-off of each group of examples.
 
-    Without `shares_inputs`, no edge leads from one group's rows to another's.
+    With `shares_inputs`, groups share the input rows that are identical for them. Without it, no
+    edge connects one group's rows to another's.
     """
 
     def __init__(self, view: View, cutoffs: Array, shares_inputs: bool) -> None:
@@ -40,7 +41,7 @@ class TemporalSampler:
         self.cutoffs, self.shares_inputs = cutoffs, shares_inputs
 
     def distinct(self, states: States) -> tuple[Array, States]:
-        """Return each state's position among the distinct ones, and those."""
+        """Deduplicate `states`: return each one's index among the unique states, and those states."""
         return self._add(states.take(np.arange(0)), states)
 
     def blocks(
@@ -80,7 +81,7 @@ class TemporalSampler:
             starts, stops, edge, *edge_filter.arguments, fanout, seed
         )
         target = np.arange(len(starts), dtype=np.int32).repeat(np.diff(ptr))
-        # The latest edges stand for all earlier ones, so that a sum still tells how many there are.
+        # Scale the latest edges up to stand for all, so that a sum still reflects the degree.
         weight *= ((stops - firsts) / np.maximum(stops - starts, 1)).astype(np.float32).take(target)
         edges = edge.take(entry)
         if graph.weight is not None:
@@ -95,13 +96,14 @@ class TemporalSampler:
         return Adjacency.from_arrays(ptr, col, len(sources.rows), *values), sources
 
     def _add(self, targets: States, senders: States) -> tuple[Array, States]:
+        """Return each sender's column in the block, and the sources: the targets, then new senders."""
         size = self.index.num_rows
         known, keys = (s.groups.astype(np.int64) * size + s.rows for s in (targets, senders))
         col, added = relabel(known, keys, len(self.cutoffs) * size)
         return col, targets.then(senders.take(added))
 
     def _add_inputs(self, targets: States, senders: States, target: Array) -> tuple[Array, States]:
-        """Add one row for all cut-offs at which a node has the same edges and labels."""
+        """Like `_add`, but cut-offs at which a node has the same edges and labels share one row."""
         changes, others = (
             self.view.changes,
             np.flatnonzero(senders.rows != targets.rows.take(target)),
@@ -111,7 +113,7 @@ class TemporalSampler:
             int
         )
         numbers, added = relabel(keys[:0], keys, len(changes.order) + len(changes.ptr))
-        # A loop stays on its own row.
+        # A self-loop keeps pointing to its target's own row.
         col = target.copy()
         col[others] = numbers + len(targets.rows)
         return col, targets.then(senders.take(added))

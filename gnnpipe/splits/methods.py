@@ -1,4 +1,4 @@
-"""`split.by`: the ways to divide a list of things, whatever they are."""
+"""`split.by`: the methods that divide nodes, edges or graphs into train, validation and test."""
 
 import json
 from collections.abc import Callable
@@ -33,9 +33,9 @@ class SplitItems:
     """The `ids` to divide. The other arrays are indexed by id.
 
     Attributes:
-        ties: Items with equal values stay in one part, when the division is random.
-        same_as: For links: the id that stands for each row of the edge list.
-        find: Returns the ids of a split file's entries.
+        ties: A group id per item. A random split keeps each group in one part.
+        same_as: For links: the id of the example that each row of the edge list belongs to.
+        find: Maps the entries of a split file to ids.
     """
 
     ids: Array
@@ -88,7 +88,7 @@ class SplitMethod:
         """Keep the user's split. If it has no validation part, take one from training."""
         moved = 0
         if items.same_as is not None:
-            # A link is one example, so the last part that has it or a twin gets it.
+            # A link and its twins must share a part, so all go to the last that has any of them.
             keys = _codes(items.same_as if items.ties is None else items.ties)
             part = split.parts(len(keys))
             last = split.renumbered(keys).parts(len(keys))[keys]
@@ -96,8 +96,8 @@ class SplitMethod:
             split = Split.from_parts(items.ids, last[items.ids])
         split = split.among(items.ids)
         if not len(split.val) and len(split.train):
-            rank = self._shuffled(replace(items, ids=split.train), items.ties)
-            inner = self._cut(split.train, rank, (*self.ratios[:2], 0))
+            rank = self._random_ranks(replace(items, ids=split.train), items.ties)
+            inner = self._divide_by_rank(split.train, rank, (*self.ratios[:2], 0))
             split = Split(inner.train, inner.val, split.test)
         return Fold(split, by, moved=moved)
 
@@ -107,18 +107,18 @@ class SplitMethod:
         return items.public
 
     def _by_random(self, items: SplitItems) -> list[Split]:
-        return [self._cut(items.ids, self._shuffled(items, items.ties))]
+        return [self._divide_by_rank(items.ids, self._random_ranks(items, items.ties))]
 
     def _by_group(self, items: SplitItems) -> list[Split]:
-        return [self._cut(items.ids, self._shuffled(items, self._column(items)))]
+        return [self._divide_by_rank(items.ids, self._random_ranks(items, self._column(items)))]
 
     def _by_time(self, items: SplitItems) -> list[Split]:
         if items.time is None:
             raise UserError("split.by=time needs a time for each example, and this data has none.")
-        return [self._cut(items.ids, _codes(items.time[items.ids]))]
+        return [self._divide_by_rank(items.ids, _codes(items.time[items.ids]))]
 
     def _by_scaffold(self, items: SplitItems) -> list[Split]:
-        """Common scaffolds train and the rarest test, as in MoleculeNet."""
+        """Put common scaffolds in training and the rarest in test, as in MoleculeNet."""
         if "scaffold" not in items.columns:
             raise UserError(
                 "split.by=scaffold needs molecules. For other groups use split.by=group."
@@ -126,17 +126,17 @@ class SplitMethod:
         group = _codes(items.columns["scaffold"][items.ids])
         sizes = np.bincount(group)
         noise = np.random.default_rng(self.seed).random(len(sizes))
-        return [self._cut(items.ids, np.lexsort([noise, -sizes]).argsort()[group])]
+        return [self._divide_by_rank(items.ids, np.lexsort([noise, -sizes]).argsort()[group])]
 
     def _by_kfold(self, items: SplitItems) -> list[Split]:
-        """Each fold tests once; validation is a stratified share of the others."""
+        """Use each fold as the test part once, with a stratified share of the rest for validation."""
         ties = items.ties if self.column is None else self._column(items)
-        fold = self._shuffled(items, ties, deal=True) % self.folds
-        rank, splits = self._shuffled(items, ties), []
+        fold = self._random_ranks(items, ties, deal=True) % self.folds
+        rank, splits = self._random_ranks(items, ties), []
         train, val, _ = self.ratios
         for index in range(self.folds):
             rest = fold != index
-            inner = self._cut(items.ids[rest], rank[rest], (train, val, 0))
+            inner = self._divide_by_rank(items.ids[rest], rank[rest], (train, val, 0))
             splits.append(Split(inner.train, inner.val, items.ids[~rest]))
         return splits
 
@@ -178,10 +178,11 @@ class SplitMethod:
             raise unknown("split.column", self.column, items.columns)
         return items.columns[self.column]
 
-    def _shuffled(self, items: SplitItems, ties: Array | None, deal: bool = False) -> Array:
-        """A random rank per item, shared within ties, that spreads each class evenly.
+    def _random_ranks(self, items: SplitItems, ties: Array | None, deal: bool = False) -> Array:
+        """Return a random rank for each item, stratified by class. Tied items share a rank.
 
-        Every run of ranks then has the classes in proportion or, with `deal`, every n-th rank.
+        Any range of consecutive ranks then has the classes in proportion. With `deal`, every n-th
+        rank has them in proportion instead, as k-fold needs.
         """
         rng = np.random.default_rng([self.seed, deal])
         group = np.arange(len(items.ids)) if ties is None else _codes(ties[items.ids])
@@ -193,7 +194,7 @@ class SplitMethod:
             sizes = np.bincount(stratum)
             of = stratum[order]
             within = np.arange(len(order)) - (sizes.cumsum() - sizes)[of]
-            # Each class's first member comes first, so that training meets every class.
+            # One member of each class is ranked first, so that training sees every class.
             spread = (within + rng.random(len(sizes))[of]) * (within > 0) / sizes[of]
             order = order[spread.argsort()]
         rank = np.empty_like(order)
@@ -201,14 +202,16 @@ class SplitMethod:
         shared: Array = rank[group]
         return shared
 
-    def _cut(self, ids: Array, rank: Array, ratios: tuple[float, ...] | None = None) -> Split:
-        """Lowest ranks train and highest test; equal ranks stay together."""
+    def _divide_by_rank(
+        self, ids: Array, rank: Array, ratios: tuple[float, ...] | None = None
+    ) -> Split:
+        """Split `ids` by the ratios, from train (lowest ranks) to test. Equal ranks stay together."""
         shares = np.array(ratios or self.ratios)
         sizes = np.bincount(rank)
         taken = np.flatnonzero(sizes)
         middle = (sizes.cumsum() - sizes / 2)[taken]
         first, second = middle.searchsorted(shares.cumsum()[:2] / shares.sum() * len(ids))
-        # A few large ties must not leave a part empty when there are enough to go round.
+        # A few large groups must not leave a part empty if there are enough groups for all.
         second = min(max(second, 2), len(taken) - (shares[2] > 0))
         first = min(max(first, 1), second - 1)
         part = np.zeros(len(sizes), np.int8)
@@ -221,6 +224,7 @@ def _codes(values: Array) -> Array:
 
 
 def _strata(items: SplitItems) -> Array | int:
+    """Return each item's class to stratify by, or 0 if the labels do not suit stratification."""
     if items.labels is None or items.labels.ndim > 1:
         return 0
     codes = _codes(items.labels[items.ids])
@@ -229,11 +233,11 @@ def _strata(items: SplitItems) -> Array | int:
 
 
 def _read_split(fold: dict[str, Any], find: Callable[[list[Any]], Array]) -> Split:
-    # The folds of Errica et al. keep train and validation one level down.
+    # The split files of Errica et al. nest train and validation under "model_selection".
     entries = {**fold, **fold.get("model_selection", [{}])[0]}
     parts = {_PART_NAMES[k.lower()]: ids for k, ids in entries.items() if k.lower() in _PART_NAMES}
     if not {0, 2} <= parts.keys():
         raise ValueError("a part is missing")
-    # This refuses an entry that is in two parts.
+    # Built only for its check, which raises if an entry is in two parts.
     Split(*(np.unique(np.array(parts.get(k, []), str)) for k in range(3)))
     return Split.merged(*(find(list(parts.get(k, []))) for k in range(3)))

@@ -1,4 +1,4 @@
-"""Connected regions of a graph. A random share of the nodes would keep almost no edges."""
+"""Split a graph into connected regions, since a random subset of nodes keeps almost no edges."""
 
 import numpy as np
 
@@ -8,9 +8,10 @@ from gnnpipe.ops.jit import kernel
 
 
 def grow_regions(graph: Graph, sizes: Array, rng: np.random.Generator) -> Array:
-    """Each node's region, or -1. Each grows breadth first from a random free node in turn.
+    """Grow regions of the given `sizes`, and return each node's region, or -1 for none.
 
-    A region that runs out of free neighbours goes on from another random node.
+    The regions grow one after another, breadth first from a random unassigned node. One that runs
+    out of unassigned neighbours continues from another random node.
     """
     ptr, source, _ = graph.undirected.neighbors
     return _grow(ptr, source, rng.permutation(graph.num_nodes), sizes.astype(np.int64))

@@ -41,7 +41,7 @@ class SplitSetting(SplitMethod, ABC):
     """The `split.*` keys.
 
     Attributes:
-        history: Under a split by time, whether test examples see the earlier ones of their part.
+        history: Under a split by time, whether test examples see earlier test examples.
         latest: Under a split by time, how many of a node's latest edges are read at each hop.
     """
 
@@ -55,6 +55,7 @@ class SplitSetting(SplitMethod, ABC):
         return self.method(items) == "time"
 
     def _examples_within(self, nodes: Split, dataset: Data, items: SplitItems, task: Task) -> Split:
+        """Give each example the part of its nodes, dropping those whose ends are in different parts."""
         ends = nodes.parts(dataset.graph.num_nodes)[task.anchors(dataset, items.ids)]
         inside = Split.from_parts(items.ids, np.where(ends[:, 0] == ends[:, -1], ends[:, 0], -1))
         rng = np.random.default_rng(self.seed)
@@ -72,7 +73,10 @@ class Transductive(SplitSetting):
 
 @dataclass(frozen=True)
 class Inductive(SplitSetting):
-    """The nodes are divided, and the edges between the parts are cut."""
+    """The nodes are divided, and the edges between the parts are removed.
+
+    With `attach`, held-out nodes join the training nodes for evaluation.
+    """
 
     attach: bool
 
@@ -136,23 +140,23 @@ def _nodes_of(graph: Graph, graphs: Split) -> Split:
 
 
 def _as_graphs(dataset: Data, items: SplitItems, task: Task) -> SplitItems:
-    """Return the graphs that hold examples, each described by its first example."""
+    """Return the graphs that hold examples, each with the time and columns of its first example."""
     count = len(dataset.graph.sizes)
     owner = dataset.graph.graph_of[task.anchors(dataset, items.ids)[:, 0]]
     graphs, first = np.unique(owner, return_index=True)
-    speaker = np.zeros(count, np.int64)
-    speaker[graphs] = items.ids[first]
+    first_example = np.zeros(count, np.int64)
+    first_example[graphs] = items.ids[first]
     public = [
         Split.merged(*(owner[np.isin(items.ids, split[stage])] for stage in STAGES))
         for split in items.public
     ]
-    # Masks that cut through every graph are no split of the graphs.
+    # Published masks that divide the nodes within every graph cannot split whole graphs.
     usable = all(len(split.train) and len(split.test) for split in public)
     return SplitItems(
         graphs,
         ties=dataset.graph_ties,
-        time=rows(items.time, speaker),
-        columns={name: column[speaker] for name, column in items.columns.items()},
+        time=rows(items.time, first_example),
+        columns={name: column[first_example] for name, column in items.columns.items()},
         public=public if usable else [],
         find=lambda entries: np.arange(count)[np.array(entries, np.int64)],
     )

@@ -38,7 +38,7 @@ class Split:
 
     @classmethod
     def from_parts(cls, ids: Array, part: Array) -> Split:
-        """`part` is 0, 1 or 2 for train, val or test, and anything else for none of them."""
+        """Build a split from each id's `part`: 0 is train, 1 val, 2 test, and anything else none."""
         return cls(*(ids[part == index] for index in range(3)))
 
     def parts(self, count: int) -> Array:
@@ -54,12 +54,12 @@ class Split:
         return np.concatenate([self.test[:0], *(self[part] for part in later)])
 
     def renumbered(self, new_id: Array) -> Split:
-        """Return the split of the ids `new_id[id]`. One that is in several parts goes to the last."""
+        """Return the split with ids mapped by `new_id`. An id in several parts goes to the last."""
         return Split.merged(*(new_id[self[stage]] for stage in STAGES))
 
     @classmethod
     def merged(cls, *parts: Array) -> Split:
-        """Return the split of these ids, without -1. One that is in several parts goes to the last."""
+        """Build a split from train, val and test ids, ignoring -1. An id in several goes to the last."""
         part = np.full(max(ids.max(initial=-1) for ids in parts) + 2, -1, np.int8)
         for index, ids in enumerate(parts):
             part[ids] = index
@@ -71,14 +71,14 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A split of the examples, with all else that is fixed before anything is fitted.
+    """A split of the examples, with everything else that is decided before fitting.
 
     Attributes:
         by: How the examples were divided.
         nodes: Which nodes make up each stage's graph; None when every stage has them all.
         attach: Whether held-out nodes join the training nodes for evaluation.
-        negatives: Pairs that are no links, for the val and test stages.
-        moved: How many links a given split had in one part and their twins in a later one.
+        negatives: Negative pairs (non-links) for the val and test stages.
+        moved: How many links of a given split were moved to a later part, to join a twin.
     """
 
     examples: Split
@@ -90,10 +90,11 @@ class Fold:
 
     @property
     def sees_training(self) -> bool:
-        """Whether the graphs that are scored hold the training nodes too."""
+        """Whether the validation and test graphs also contain the training nodes."""
         return self.nodes is None or self.attach
 
     def seen_nodes(self, stage: Stage) -> Array | None:
+        """Return the nodes of this stage's graph, or None for all nodes."""
         if self.nodes is None:
             return None
         if self.attach and stage != "train":

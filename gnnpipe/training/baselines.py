@@ -1,4 +1,4 @@
-"""Cheap predictors with no GNN, which read the same views and give outputs of the same form."""
+"""Cheap baselines without a GNN. They read the model's views and give outputs of the same form."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -30,14 +30,17 @@ _ROWS = 20_000
 # Stopping conjugate gradients early regularises as a ridge penalty does.
 _ROUNDS = (2, 6, 20)
 _SPREAD_ROUNDS = 20
-# A mean over an end's edges is shrunk as if it had this many more, all average.
+# A mean over a node's edges is shrunk as if it had this many more, with the average label.
 _PRIOR_EDGES = 3
 # A candidate that needs larger arrays is no longer cheap, and is left out.
 _MOST_CELLS = 50_000_000
 
 
 def best_baseline(views: dict[Stage, View], objective: Objective, metric: str) -> dict[str, Any]:
-    """The candidate with the best validation score. Only that one is scored on the test part."""
+    """Return the name and scores of the baseline that is best on validation.
+
+    Only that one is scored on the test part.
+    """
 
     def score(predict: Predictor, view: View) -> dict[str, float]:
         out = predict(view).astype(np.float32)
@@ -58,7 +61,11 @@ def candidate_predictors(training: View, labels: Labels) -> Candidates:
 
 
 def _targets(encoded: Array, labels: Labels) -> Array:
-    """Amounts whose sign, or largest column, is the prediction. A missing one is neutral."""
+    """Turn labels into least-squares targets, with zero for a missing label.
+
+    Binary labels and tags become -1 or 1, so the sign predicts. Classes become one-hot rows, so the
+    largest column predicts.
+    """
     if labels.kind == "regression":
         return np.nan_to_num(encoded)
     if labels.kind == "multilabel":
@@ -71,6 +78,7 @@ def _targets(encoded: Array, labels: Labels) -> Array:
 def _linear(
     name: str, inputs: Callable[[View], Matrix], training: View, labels: Labels
 ) -> Candidates:
+    """Yield ridge regressions on `inputs`, after each of `_ROUNDS` conjugate gradient iterations."""
     view, every = training, inputs(training)
     most = min(_ROWS, _MOST_CELLS * len(view.examples) // max(1, every.size) + 1)
     picked = np.random.default_rng(0).permutation(len(view.examples))[:most]
@@ -95,8 +103,8 @@ def _linear(
     weight = np.zeros_like(direction)
     for done in range(1, _ROUNDS[-1] + 1):
         size, change = np.square(residual).sum(axis=0), backward(forward(x, direction)) + direction
-        step = size / ((direction * change).sum(axis=0) + 1e-20)
-        weight, residual = weight + step * direction, residual - step * change
+        alpha = size / ((direction * change).sum(axis=0) + 1e-20)
+        weight, residual = weight + alpha * direction, residual - alpha * change
         direction = residual + np.square(residual).sum(axis=0) / (size + 1e-20) * direction
         if done in _ROUNDS:
             yield name, partial(predict, weight)
@@ -114,7 +122,7 @@ def _for_nodes(training: View, labels: Labels) -> Candidates:
     spread: dict[Graph, Array] = {}
 
     def propagate(view: View) -> Array:
-        """Zhou et al. 2004, with a last column that measures how much has arrived."""
+        """Propagate labels (Zhou et al. 2004), normalised by a last column of propagated ones."""
         if view.graph not in spread:
             start = np.zeros((view.graph.num_nodes, labels.outputs + 1), np.float32)
             known = _targets(view.known.labels, labels)
@@ -128,14 +136,16 @@ def _for_nodes(training: View, labels: Labels) -> Candidates:
         return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
 
     def earlier_neighbors(view: View) -> Array:
-        """The mean of the labels that a node's neighbours have at its cut-off."""
+        """Predict the mean of the neighbours' labels that are known at each node's cut-off."""
         cutoffs, (timeline, other) = view.cutoffs(view.examples), view.index.neighbors
         own = view.examples.anchors[:, 0] + view.graph.num_nodes
         starts, stops = timeline.ptr[own], timeline.stops(own, cutoffs)
         example = np.arange(len(own)).repeat(stops - starts)
         sums = _dated_sums(view, view.known.anchors, _targets(view.known.labels, labels))
-        heard = sums.before(other[ranges(starts, stops)] % view.graph.num_nodes, cutoffs[example])
-        found = incidence(example, len(own)) @ heard
+        neighbor_sums = sums.before(
+            other[ranges(starts, stops)] % view.graph.num_nodes, cutoffs[example]
+        )
+        found = incidence(example, len(own)) @ neighbor_sums
         return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
 
     graph = training.graph
@@ -144,7 +154,10 @@ def _for_nodes(training: View, labels: Labels) -> Candidates:
 
 
 def _dated_sums(view: View, owners: Array, values: Array) -> RunningSums:
-    """Sum a row for each known label, and a one, at each of its [labels, k] `owners`."""
+    """Return per-node running sums of `values` over time, with a last column that counts them.
+
+    `values` has a row for each known label, which is added at each of its `owners`, [labels, k].
+    """
     rows, times = np.column_stack([values, np.ones(len(values))]), owners.shape[1]
     given = owners.ravel(), view.label_times.repeat(times), rows.repeat(times, axis=0)
     return RunningSums(*given, view.graph.num_nodes)
@@ -154,16 +167,19 @@ def _for_edges(training: View, labels: Labels) -> Candidates:
     prior = _targets(training.examples.labels, labels).mean(axis=0)
 
     def endpoint_means(view: View) -> Array:
-        """The prior, plus how each end's other edges deviate from it, shrunk where they are few."""
-        ends, left = view.known.anchors, _targets(view.known.labels, labels) - prior
+        """Predict the mean label plus each end's mean deviation from it, shrunk if it has few edges."""
+        ends, residuals = view.known.anchors, _targets(view.known.labels, labels) - prior
         if not view.graph.directed:
-            ends, left = np.concatenate([ends, ends[:, ::-1]]), np.concatenate([left, left])
+            ends, residuals = (
+                np.concatenate([ends, ends[:, ::-1]]),
+                np.concatenate([residuals, residuals]),
+            )
         effects = np.zeros((2, view.graph.num_nodes, labels.outputs))
         for side in (1, 0, 1, 0):
             owner = incidence(ends[:, side], view.graph.num_nodes)
             effects[side] = (
                 owner
-                @ (left - effects[1 - side][ends[:, 1 - side]])
+                @ (residuals - effects[1 - side][ends[:, 1 - side]])
                 / (owner.sum(axis=1)[:, None] + _PRIOR_EDGES)
             )
         u, v = view.examples.anchors.T
@@ -171,11 +187,11 @@ def _for_edges(training: View, labels: Labels) -> Candidates:
         return prior + effects[0][u] + effects[1][v]
 
     def earlier_means(view: View) -> Array:
-        """The same from the labels before each cut-off."""
-        ends, left = view.known.anchors, _targets(view.known.labels, labels) - prior
+        """Like `endpoint_means`, but from the labels before each example's cut-off."""
+        ends, residuals = view.known.anchors, _targets(view.known.labels, labels) - prior
         out = prior
         for side, nodes in enumerate(view.examples.anchors.T):
-            sums = _dated_sums(view, ends[:, [side]] if view.graph.directed else ends, left)
+            sums = _dated_sums(view, ends[:, [side]] if view.graph.directed else ends, residuals)
             found = sums.before(nodes, view.cutoffs(view.examples))
             out = out + found[:, :-1] / (found[:, -1:] + _PRIOR_EDGES)
         return out
@@ -199,7 +215,7 @@ def _for_edges(training: View, labels: Labels) -> Candidates:
 
 def _for_links(training: View, labels: Labels) -> Candidates:
     def degrees(view: View, nodes: Array, example: Array) -> Array:
-        """The degree of each node, as its example sees it."""
+        """Return each node's degree as its example sees it."""
         if view.history is None:
             return np.diff(view.graph.undirected.neighbors.ptr)[nodes].astype(np.float64)
         return view.index.neighbors[0].counts(nodes, view.cutoffs(view.examples)[example]) * 1.0

@@ -28,7 +28,10 @@ class Epoch:
 
 
 class Progress:
-    """How far a fit has come. `weights` are the model's own tensors."""
+    """The state of a fit: its epochs so far and its best weights.
+
+    `weights` are the model's own tensors, not copies.
+    """
 
     best: Epoch
 
@@ -50,10 +53,10 @@ class Trainer:
     """The `trainer.*` keys.
 
     Attributes:
-        steps: The most steps in an epoch.
+        steps: The maximum number of steps in an epoch.
         patience: Stop after this many epochs with no better checkpoint.
         select: Choose the checkpoint by the validation metric (ties by loss), or by loss alone.
-        clip: The largest gradient norm.
+        clip: Clip the gradient to this norm.
     """
 
     epochs: Count
@@ -72,12 +75,12 @@ class Trainer:
         progress: Progress,
         report: Callable[[Epoch], None],
     ) -> None:
-        """Leaves the model with the weights of its best epoch."""
+        """Train until the last epoch or early stopping, then restore the best epoch's weights."""
         clock = time.perf_counter()
         while not self._is_over(progress):
             epoch, lr = len(progress.history) + 1, learner.optimizer.param_groups[0]["lr"]
             if learner.ranks.size > 1:
-                # Each rank has dropout of its own, which a checkpoint then need not hold.
+                # Ranks need different dropout. Seeding per epoch keeps it out of the checkpoint.
                 entropy = np.random.SeedSequence([progress.seed, epoch, learner.ranks.rank])
                 torch.manual_seed(entropy.generate_state(1)[0])
             learner.set_training(True)

@@ -18,7 +18,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every rank must call the same methods in the same order. `local` counts within a host."""
+    """This process's place in a distributed job, and the collective operations.
+
+    Every rank must call the same methods in the same order. `local` is the rank within a host.
+    """
 
     rank: int = 0
     size: int = 1
@@ -42,7 +45,7 @@ class Ranks:
             atexit.register(dist.destroy_process_group)
 
     def lead(self, function: Callable[..., Value], *args: Any) -> Value:
-        """Only the first rank makes the call. All get its result, or its error."""
+        """Call `function` on rank 0 only. All ranks get its result, or its `UserError` or `OSError`."""
         if self.size == 1:
             return function(*args)
         answer: list[Any] = [None, None]
@@ -64,7 +67,7 @@ class Ranks:
         return values
 
     def add_up(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Sum `tensor` over all ranks, in place."""
         if self.size > 1:
             with _connected():
                 dist.all_reduce(tensor)
@@ -76,7 +79,7 @@ class Ranks:
                 dist.broadcast(tensor, 0)
 
     def in_turn(self, function: Callable[[], Value]) -> Value:
-        """One rank of each host goes first, so that the others find its downloads and cache."""
+        """Call `function` on one rank per host first, so the others reuse its downloads and cache."""
         if self.local:
             self.gather(None)
         value = function()

@@ -9,7 +9,7 @@ from gnnpipe.hints import Count, Rate
 
 
 def warm_cosine(optimizer: Optimizer, T_max: Count, warmup: Rate) -> LambdaLR:  # noqa: N803
-    """Up in a line for the share `warmup` of `T_max` epochs, then down along a cosine.
+    """Return a linear warm-up over the share `warmup` of `T_max` epochs, then a cosine decay.
 
     Unlike torch's one-cycle schedule, it suits any optimiser and learns in a run of one epoch.
     """

@@ -1,4 +1,4 @@
-"""How central each node is within its own graph."""
+"""Node centrality measures, computed within each graph of a union."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,39 +15,43 @@ _TOLERANCE, _MAX_ROUNDS = 1e-6, 1000
 
 
 def pagerank(graph: Graph, damping: float) -> Array:
-    """Times its graph's size, so that the mean is one. A dead end jumps within its own graph."""
+    """Return each node's PageRank times its graph's size, so that each graph's mean is one.
+
+    A walk at a node with no outgoing edge jumps to a random node of the same graph.
+    """
     matrix = incoming(graph)
     outflow = matrix.sum(axis=0)
     matrix = (matrix @ sp.diags_array(damping / np.where(outflow > 0, outflow, 1))).astype(
         np.float32
     )
-    # Jumps and dead ends feed all of a graph's nodes alike, so they only scale the solution.
+    # Random jumps and dead ends add the same to every node of a graph, so they only scale the
+    # solution. The normalisation at the end accounts for them.
     term, rank = np.ones(graph.num_nodes, np.float32), np.ones(graph.num_nodes)
     for _ in range(_MAX_ROUNDS):
         before, term = term, matrix @ term
         rank += term
         if np.abs(term - damping * before).max() < _TOLERANCE * 10:
             break
-    # What is left shrinks by the damping alone.
+    # The remaining terms shrink by `damping` each round, so add them as a geometric series.
     rank += term * damping / (1 - damping)
     totals = np.bincount(graph.graph_of, rank, len(graph.sizes))
     return rank * (graph.sizes / totals.clip(min=1))[graph.graph_of]
 
 
 def eigenvector(graph: Graph) -> Array:
-    """Within each component, scaled to a mean square of one."""
+    """Return eigenvector centrality, scaled to a mean square of one in each connected component."""
     matrix = incoming(graph.undirected)
     _, component = connected_components(matrix, directed=False)
     values, active = np.ones(graph.num_nodes), np.arange(graph.num_nodes)
     sizes = np.bincount(component)
     for _ in range(_MAX_ROUNDS // 10):
-        part, x = component[active], values[active]
+        owner, x = component[active], values[active]
         for _ in range(10):
-            # Adding x keeps a bipartite graph from swinging between its sides.
+            # Adding x stops the power iteration from oscillating on a bipartite graph.
             before, x = x, matrix @ x + x
-            x /= np.sqrt(np.bincount(part, x * x, len(sizes)) / sizes)[part]
+            x /= np.sqrt(np.bincount(owner, x * x, len(sizes)) / sizes)[owner]
         values[active] = x
-        moving = np.bincount(part, np.abs(x - before) > _TOLERANCE * 10)[part] > 0
+        moving = np.bincount(owner, np.abs(x - before) > _TOLERANCE * 10)[owner] > 0
         if not moving.any():
             break
         if not moving.all():
@@ -56,9 +60,10 @@ def eigenvector(graph: Graph) -> Array:
 
 
 def closeness_and_betweenness(graph: Graph, simple: Simple, sources: Array) -> tuple[Array, Array]:
-    """From shortest paths out of `sources`: exact if those are all nodes, and else scaled up.
+    """Return closeness and betweenness centrality, from the shortest paths that start at `sources`.
 
-    Normalised as NetworkX does, with the Wasserman-Faust rule for disconnected graphs.
+    They are exact if `sources` holds all nodes, and otherwise estimates scaled up from the sample.
+    Both are normalised as in NetworkX, with the Wasserman-Faust rule for disconnected graphs.
     """
     sums = np.zeros((most_pieces(), graph.num_nodes, 3))
     for chunk in in_chunks("Following shortest paths", len(sources)):
@@ -120,7 +125,10 @@ def core_numbers(graph: Simple) -> Array:
 def _peel(
     ptr: Array, col: Array, degree: Array, order: Array, place: Array, first_of: Array
 ) -> Array:
-    """Batagelj and Zaversnik 2003: `order` stays sorted by degree as the lowest are removed."""
+    """Return core numbers, by removing nodes in order of degree (Batagelj and Zaversnik 2003).
+
+    `order` stays sorted by degree throughout.
+    """
     for position in range(len(order)):
         node = order[position]
         for other in col[ptr[node] : ptr[node + 1]]:

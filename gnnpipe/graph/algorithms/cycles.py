@@ -14,9 +14,11 @@ _SAMPLED_STARTS, _PROBES = 64, 64
 
 
 def count_cycles(graph: Simple, longest: int, per_entry: bool) -> tuple[Array, Array]:
-    """Cycles of length 3 to `longest` through each node, and along each entry if `per_entry`.
+    """Count the simple cycles of each length from 3 to `longest`.
 
-    An edge's count is the sum of its two entries'.
+    Returns the counts through each node, [nodes, longest - 2], and along each CSR entry, [entries,
+    longest - 2]. The latter has no rows unless `per_entry` is set. An edge has an entry for each
+    direction, and its count is the sum of the two.
     """
     count, pieces = len(graph.ptr) - 1, most_pieces()
     nodes = np.zeros((pieces, count, longest - 2), np.int64)
@@ -32,33 +34,36 @@ def count_cycles(graph: Simple, longest: int, per_entry: bool) -> tuple[Array, A
 
 
 def estimate_steps(graph: Simple, longest: int) -> float:
-    """How many edges `count_cycles` would look at, from random descents (Knuth 1975)."""
+    """Estimate how many edges `count_cycles` would visit, from random search paths (Knuth 1975)."""
     higher = np.bincount(graph.row[graph.col > graph.row], minlength=len(graph.ptr) - 1)
-    appeal = (higher * (higher - 1.0)).clip(min=0)
-    if not appeal.any():
+    chance = (higher * (higher - 1.0)).clip(min=0)
+    if not chance.any():
         return 0.0
-    appeal /= appeal.sum()
-    starts = np.random.default_rng(0).choice(len(appeal), _SAMPLED_STARTS, p=appeal)
-    return float((_probe(starts, *graph, longest) / appeal[starts]).mean())
+    chance /= chance.sum()
+    starts = np.random.default_rng(0).choice(len(chance), _SAMPLED_STARTS, p=chance)
+    return float((_probe(starts, *graph, longest) / chance[starts]).mean())
 
 
 @kernel
 def _ball(
     start: int, ptr: Array, col: Array, radius: int, distance: Array, queue: Array
 ) -> tuple[int, int]:
-    """Distances from `start` through higher nodes. Gives how many it reached, and the steps taken."""
+    """Fill `distance` by a breadth-first search from `start` through nodes with higher ids.
+
+    Returns the number of nodes reached and the number of edges visited.
+    """
     distance[start], queue[0] = 0, start
-    head, reached, steps = 0, 1, 0
+    head, reached, visits = 0, 1, 0
     while head < reached and distance[queue[head]] < radius:
         node = queue[head]
         head += 1
-        steps += ptr[node + 1] - ptr[node]
+        visits += ptr[node + 1] - ptr[node]
         for e in range(ptr[node], ptr[node + 1]):
             if col[e] > start and distance[col[e]] == _FAR:
                 distance[col[e]], queue[reached] = distance[node] + 1, col[e]
                 reached += 1
     distance[start] = _FAR
-    return reached, steps
+    return reached, visits
 
 
 @kernel
@@ -83,7 +88,7 @@ def _search(
         depth, path[0], cursor[0] = 0, start, ptr[start + 1]
         while depth >= 0:
             node, e = path[depth], cursor[depth] - 1
-            # Only a node from which the way home is short enough. Rows are read from their end.
+            # Skip nodes too far from `start` to close the cycle. Rows are scanned backwards.
             while e >= ptr[node] and col[e] > start and distance[col[e]] >= longest - depth:
                 e -= 1
             if e >= ptr[node] and col[e] > start:
@@ -100,7 +105,7 @@ def _search(
                 if depth > 0:
                     found[depth - 1, k] += found[depth, k]
                     if entries.shape[1]:
-                        # The closing edge is no step of the search, so the first counts for both.
+                        # The search never follows the closing edge, so the first counts twice.
                         entries[piece, cursor[depth - 1], k] += found[depth, k] * (1 + (depth == 1))
                 found[depth, k] = 0
             distance[node] -= _FAR * (depth > 0)
@@ -112,9 +117,9 @@ def _search(
 @kernel
 def _probe(starts: Array, ptr: Array, col: Array, longest: int) -> Array:
     distance, queue = np.full(len(ptr), _FAR, np.int16), np.empty(len(ptr), np.int32)
-    path, steps = np.empty(longest, np.int32), np.zeros(len(starts))
+    path, visits = np.empty(longest, np.int32), np.zeros(len(starts))
     for k, start in enumerate(starts):
-        reached, steps[k] = _ball(start, ptr, col, longest // 2, distance, queue)
+        reached, visits[k] = _ball(start, ptr, col, longest // 2, distance, queue)
         for probe in range(_PROBES):
             depth, path[0], alike = 0, start, 1.0 / _PROBES
             while depth < longest - 1:
@@ -124,7 +129,7 @@ def _probe(starts: Array, ptr: Array, col: Array, longest: int) -> Array:
                         choices += 1
                         if below(choices, k * _PROBES + probe, e * longest + depth) == 0:
                             path[depth + 1] = col[e]
-                steps[k] += alike * (ptr[node + 1] - ptr[node] + choices * longest)
+                visits[k] += alike * (ptr[node + 1] - ptr[node] + choices * longest)
                 if choices == 0:
                     break
                 depth, alike = depth + 1, alike * choices
@@ -133,4 +138,4 @@ def _probe(starts: Array, ptr: Array, col: Array, longest: int) -> Array:
                 distance[node] -= _FAR
         for node in queue[:reached]:
             distance[node] = _FAR
-    return steps
+    return visits

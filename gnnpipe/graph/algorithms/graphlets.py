@@ -11,7 +11,7 @@ from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 
-# orbit: {denser orbit: how many copies of the first each of those holds}
+# {orbit: {denser orbit: how many copies of the orbit the denser one contains}}
 _CONTAINED_IN = {
     13: {14: 3},
     12: {14: 3},
@@ -29,7 +29,7 @@ _CONTAINED_IN = {
 
 
 def upward(graph: Simple) -> Simple:
-    """Each edge once, pointing to its lower end. With hubs first, every row is then short."""
+    """Keep each edge once, pointing to its lower id. With hubs numbered first, all rows are short."""
     row = graph.row
     keep = graph.col < row
     sizes = np.bincount(row[keep], minlength=len(graph.ptr) - 1)
@@ -37,13 +37,13 @@ def upward(graph: Simple) -> Simple:
 
 
 def estimate_steps(graph: Simple, cliques: bool) -> float:
-    """An upper bound, for a graph with its hubs first."""
+    """Return an upper bound on the work of counting, for a graph numbered by `Simple.by_degree`."""
     up = upward(graph)
     return float(up.degree[up.col].sum() + cliques * (up.degree.astype(float) ** 3).sum() / 6)
 
 
 def triangles(up: Simple) -> tuple[Array, Array]:
-    """How many lie on each node, and on each edge of an `upward` graph."""
+    """Return the number of triangles at each node and on each edge of an `upward` graph."""
     per_edge = np.zeros(len(up.col), np.int64)
     for chunk in in_chunks("Counting triangles", len(up.ptr) - 1):
         _triangles(chunk.start, chunk.stop, *up, per_edge)
@@ -51,7 +51,7 @@ def triangles(up: Simple) -> tuple[Array, Array]:
 
 
 def orbits(graph: Simple) -> Array:
-    """[nodes, 15], for a graph with its hubs first."""
+    """Return the orbit counts, [nodes, 15], for a graph numbered by `Simple.by_degree`."""
     up, d = upward(graph), graph.degree.astype(np.float64)
     t, shared = triangles(up)
     squares, diamond_tips, cliques = np.zeros((3, len(d)), np.int64)
@@ -111,7 +111,7 @@ def _on_triangles(
             entry_to[col[uv]] = uv + 1
         for uv in range(ptr[u], ptr[u + 1]):
             v = col[uv]
-            # Rows rise, so the common neighbours below w are marked by the time that w is reached.
+            # Rows are sorted, so the common neighbours below w are marked before w is reached.
             for vw in range(ptr[v], ptr[v + 1]):
                 w = col[vw]
                 if entry_to[w] > ptr[u]:
@@ -131,7 +131,7 @@ def _on_triangles(
 
 @kernel
 def _squares(start: int, stop: int, ptr: Array, col: Array, squares: Array) -> None:
-    """Two paths from a square's lowest node u to the opposite node w make that square."""
+    """Count each node's 4-cycles, as pairs of paths from the lowest node u to the opposite node w."""
     paths = np.zeros(len(ptr), np.int64)
     for u in range(start, stop):
         for phase in range(3):

@@ -1,4 +1,4 @@
-"""A graph in the plain forms that algorithms want."""
+"""Conversions of a `Graph` to the plain forms that the algorithms take."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from gnnpipe.hints import Array
 
 
 def incoming(graph: Graph) -> sp.csr_array:
-    """Entry (v, u) is the total weight of the edges from u to v."""
+    """Return the adjacency matrix whose entry (v, u) is the total weight of the edges from u to v."""
     ptr, source, edge = graph.neighbors
     shape = graph.num_nodes, graph.num_nodes
     matrix = sp.csr_array((graph.weights[edge].astype(np.float64), source, ptr), shape, copy=True)
@@ -20,7 +20,7 @@ def incoming(graph: Graph) -> sp.csr_array:
 
 
 class Simple(NamedTuple):
-    """With no directions, weights, loops or repeats. Each row is sorted."""
+    """An undirected, unweighted graph in CSR form: sorted rows, no self-loops, no duplicate edges."""
 
     ptr: Array
     col: Array
@@ -42,7 +42,10 @@ class Simple(NamedTuple):
         return np.arange(len(self.ptr) - 1, dtype=np.int32).repeat(self.degree)
 
     def by_degree(self) -> tuple["Simple", Array]:
-        """Renumbered with the hubs first, which bounds the work of counting; and each node's new id."""
+        """Return the graph renumbered by descending degree, and each node's new id.
+
+        Putting the hubs first bounds the work of counting subgraphs.
+        """
         order = (-self.degree).argsort(kind="stable")
         rank = np.empty(len(order), np.int32)
         rank[order] = np.arange(len(order))

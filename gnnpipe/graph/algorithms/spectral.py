@@ -1,4 +1,4 @@
-"""The smoothest eigenvectors of the normalised Laplacian."""
+"""Eigenvectors of the normalised Laplacian with the smallest eigenvalues."""
 
 from itertools import pairwise
 
@@ -16,12 +16,14 @@ _DENSE_UP_TO = 400
 
 
 def eigenvectors(graph: Graph, count: int, regularize: float = 0) -> Array:
-    """Per graph, those of the `count` smallest eigenvalues above zero, padded with zeros.
+    """Return each graph's eigenvectors for its `count` smallest non-zero eigenvalues.
 
-    Each component has an eigenvalue of zero, whose vector only says "this component".
-    The entry of largest size is made positive. `regularize` times the mean degree is added to
-    each degree, so that the vectors follow communities and not small dangling parts. No vector is
-    trivial then.
+    The result is [nodes, count], padded with zeros where a graph has fewer. Each connected
+    component has a trivial eigenvector of eigenvalue zero, which only identifies the component and
+    is skipped. Signs are fixed by making the entry of largest magnitude positive.
+
+    `regularize` times the mean degree is added to each degree, so that the vectors follow
+    communities rather than small, loosely attached subgraphs. No vector is trivial then.
     """
     matrix = incoming(graph.undirected)
     degree = matrix.sum(axis=1)
@@ -40,15 +42,18 @@ def eigenvectors(graph: Graph, count: int, regularize: float = 0) -> Array:
     ]
     for chunk in in_chunks("Finding eigenvectors", len(spans)):
         for span in spans[chunk]:
-            part = np.unique(component[span], return_inverse=True)[1]
-            vectors = _smoothest(matrix[span, span], trivial[span], part, count)
+            labels = np.unique(component[span], return_inverse=True)[1]
+            vectors = _smoothest(matrix[span, span], trivial[span], labels, count)
             peaks = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)
             out[linked[span], : vectors.shape[1]] = vectors * np.sign(peaks)
     return out
 
 
 def _smoothest(matrix: sp.csr_array, trivial: Array, component: Array, count: int) -> Array:
-    """The top of D^-1/2 A D^-1/2, once the trivial vectors are moved from 1 to below -1."""
+    """Return the top `count` eigenvectors of `matrix`, D^-1/2 A D^-1/2, without the trivial ones.
+
+    Those are excluded by shifting their eigenvalue from 1 to below -1.
+    """
     size = len(trivial)
     count = min(count, size - component.max() - 1)
     if count == 0:

@@ -1,4 +1,4 @@
-"""Random walks: the chance of being back at the start, and the nodes that they visit."""
+"""Random walks: return probabilities, and the nodes that sampled walks visit."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,19 +14,23 @@ from gnnpipe.ops.team import in_parallel
 
 
 def exact_steps(graph: Graph, steps: int) -> float:
-    """The edge visits of exact return probabilities. Each serves `LANES` starts at once."""
+    """Return how many edge visits exact return probabilities take. One serves `LANES` start nodes."""
     entries = np.diff(graph.neighbors.ptr[graph.node_ptr]) + graph.sizes
     return float(steps * (np.ceil(graph.sizes / LANES) * entries).sum())
 
 
 def return_probabilities(graph: Graph, steps: int, walks: int | None) -> Array:
-    """diag(P^k) for k = 1 to `steps`, with P = D^-1 A: exact, or from `walks` walks per node."""
+    """Return the probability that a walk is back at its start after 1 to `steps` hops.
+
+    The result is [nodes, steps]: diag(P^k) with P = D^-1 A. It is exact if `walks` is None, and
+    otherwise estimated from that many walks per node.
+    """
     forward = sp.csr_array(incoming(graph).T)
     forward.data /= forward.sum(axis=1).repeat(np.diff(forward.indptr))
     ptr, col = forward.indptr.astype(np.int32), forward.indices.astype(np.int32)
     out = np.zeros((graph.num_nodes, steps), np.float32)
     if walks is not None:
-        # Without weights or repeats, a step need not search for its edge.
+        # If a node's edges are all equally likely, a hop needs no binary search.
         even = np.allclose(forward.data * np.diff(ptr).repeat(np.diff(ptr)), 1)
         chances = np.zeros(0) if even else np.append(0, forward.data.cumsum())
         for chunk in in_chunks("Walking", graph.num_nodes):
@@ -34,10 +38,10 @@ def return_probabilities(graph: Graph, steps: int, walks: int | None) -> Array:
                 _sample, len(out[chunk]), 16 * walks, chunk.start, ptr, col, chances, walks, out
             )
         return out
-    blocks = -(-graph.sizes // LANES)
-    owner = np.arange(len(blocks)).repeat(blocks)
+    num_jobs = -(-graph.sizes // LANES)
+    owner = np.arange(len(num_jobs)).repeat(num_jobs)
     low, high = graph.node_ptr[owner], graph.node_ptr[owner + 1]
-    jobs = np.stack([low, high, low + LANES * ranges(0 * blocks, blocks)], axis=1)
+    jobs = np.stack([low, high, low + LANES * ranges(0 * num_jobs, num_jobs)], axis=1)
     chances = forward.data.astype(np.float32)
     for chunk in in_chunks("Following walks", len(jobs)):
         in_parallel(_spread, len(jobs[chunk]), 1 << 15, jobs[chunk], ptr, col, chances, out)
@@ -57,7 +61,7 @@ def _spread(
         starts = range(first, min(first + LANES, high))
         for node in starts:
             now[node - low, node - first] = 1
-        for step in range(out.shape[1]):
+        for hop in range(out.shape[1]):
             for node in range(low, high):
                 running = splat(0)
                 for e in range(ptr[node], ptr[node + 1]):
@@ -65,7 +69,7 @@ def _spread(
                 store(after, (node - low) * LANES, LANES, running)
             now, after = after, now
             for node in starts:
-                out[node, step] = now[node - low, node - first]
+                out[node, hop] = now[node - low, node - first]
 
 
 @kernel
@@ -83,14 +87,14 @@ def _sample(
     for home in range(offset + start, offset + stop):
         at[:] = home
         # All walks advance together, so that their cache misses overlap.
-        for step in range(out.shape[1]):
+        for hop in range(out.shape[1]):
             back = 0
             for walk in range(walks):
                 if at[walk] < 0 or ptr[at[walk]] == ptr[at[walk] + 1]:
                     at[walk] = -1
                     continue
                 low, high = np.int64(ptr[at[walk]]), np.int64(ptr[at[walk] + 1])
-                draw = uniform(0, (home * out.shape[1] + step) * walks + walk)
+                draw = uniform(0, (home * out.shape[1] + hop) * walks + walk)
                 if len(chances) == 0:
                     low += int(draw * (high - low))
                 else:
@@ -100,18 +104,18 @@ def _sample(
                         low, high = (middle, high) if chances[middle] <= draw else (low, middle)
                 at[walk] = col[low]
                 back += at[walk] == home
-            out[home, step] = back / walks
+            out[home, hop] = back / walks
 
 
 @kernel
 def visited(ptr: Array, source: Array, roots: Array, length: int, seed: int) -> Array:
-    """[roots, length + 1]: the nodes of one uniform walk from each root."""
+    """Return the nodes of one uniform random walk from each root, as [roots, length + 1]."""
     nodes = np.empty((len(roots), length + 1), np.int32)
     for k, node in enumerate(roots):
-        for step in range(length + 1):
-            nodes[k, step] = node
+        for hop in range(length + 1):
+            nodes[k, hop] = node
             if ptr[node + 1] > ptr[node]:
                 node = source[
-                    ptr[node] + below(ptr[node + 1] - ptr[node], seed, k * (length + 1) + step)
+                    ptr[node] + below(ptr[node + 1] - ptr[node], seed, k * (length + 1) + hop)
                 ]
     return nodes

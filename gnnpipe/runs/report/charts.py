@@ -1,4 +1,4 @@
-"""What a trained model does with its test examples."""
+"""The report's charts of a trained model's test predictions and embeddings."""
 
 from dataclasses import replace
 from typing import Any
@@ -68,7 +68,7 @@ def _confusion(page: Page, truth: Array, guess: Array, labels: Labels) -> None:
 
 
 def _residuals(page: Page, truth: Array, out: Array, labels: Labels) -> None:
-    picked, scale = _some(len(truth)), labels.scale[0]
+    picked, scale = _sample_points(len(truth)), labels.scale[0]
     with page.chart(
         "Residuals on the test part", "Of the first target." * (labels.outputs > 1)
     ) as axes:
@@ -112,7 +112,7 @@ def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> No
 
 
 def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
-    picked, colours = _some(len(view.examples)), view.examples.labels
+    picked, colours = _sample_points(len(view.examples)), view.examples.labels
     anchors, graph = view.examples.anchors[picked], view.graph
     if view.level == "graph":
         points = np.array([h[graph.nodes_of(one)].sum(axis=0) for one in anchors])
@@ -132,7 +132,7 @@ def _embeddings(page: Page, view: View, h: Array, labels: Labels) -> None:
             if labels.kind in ("regression", "multilabel")
             else palette(label.astype(int) % palette.N)
         )
-        axes.scatter(*_flat(points).T, 10, tints, alpha=0.8)
+        axes.scatter(*_pca_2d(points).T, 10, tints, alpha=0.8)
         axes.set(xticks=[], yticks=[])
 
 
@@ -155,14 +155,15 @@ def _clusters(page: Page, fitted: FittedModel, view: View) -> None:
             fitted.outputs(one)
             graph, _ = view.graph.subgraph(view.graph.nodes_of(one.examples.anchors[0]))
             hops = shortest_path(incoming(graph), directed=False, unweighted=True)
-            places = _flat(np.minimum(hops, hops[np.isfinite(hops)].max() + 1))
+            places = _pca_2d(np.minimum(hops, hops[np.isfinite(hops)].max() + 1))
             places += np.random.default_rng(0).normal(0, 0.02 * places.std() + 1e-9, places.shape)
             axes.plot(*places[graph.edges].T, color="#b8c0ca", linewidth=0.6, zorder=1)
             cluster = np.unique(assigned[-1][: graph.num_nodes].cpu(), return_inverse=True)[1]
             axes.scatter(*places.T, 22, cluster % 10, cmap="tab10", vmin=0, vmax=9, zorder=2)
 
 
-def _flat(points: Array) -> Array:
+def _pca_2d(points: Array) -> Array:
+    """Project points onto their first two principal components."""
     centred = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)]).astype(np.float64)
     return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
 
@@ -171,5 +172,5 @@ def _span(values: Array) -> str:
     return " to ".join(map(str, sorted({values.min(), values.max()})))
 
 
-def _some(count: int) -> Array:
+def _sample_points(count: int) -> Array:
     return np.random.default_rng(0).permutation(count)[:_POINTS]

@@ -1,4 +1,4 @@
-"""HTML pieces. Every text that passes through here is escaped."""
+"""Builds the report's HTML page. All text that passes through here is escaped."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ class Page:
         self._sections: list[str] = []
 
     def add(self, heading: str, *parts: str, wide: bool = False) -> None:
-        """`parts` are results of the functions below."""
+        """Add a section. `parts` must be safe HTML, such as the results of `text`, `code` and `table`."""
         self._sections.append(
             f'<section class="{"wide" * wide}"><h2>{escape(heading)}</h2>{"".join(parts)}</section>'
         )
@@ -36,9 +36,9 @@ class Page:
     def chart(
         self, heading: str, note: str = "", columns: int = 1, height: float = 3.2
     ) -> Iterator[Any]:
-        """Gives the axes. The picture is embedded as an image, in which nothing can run."""
+        """Yield Matplotlib axes to draw on, then add the figure as a PNG, which cannot run scripts."""
         wide = columns > 2
-        # A glyph that the font lacks is no reason for a warning.
+        # Silence Matplotlib's warnings about glyphs that the font lacks.
         with (
             matplotlib.rc_context(_CHART_STYLE),
             catch_warnings(action="ignore", category=UserWarning),
