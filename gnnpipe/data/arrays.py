@@ -46,10 +46,9 @@ def with_times(dataset: Dataset, level: Level, **times: Any) -> Dataset:
     if times.get(own) is None:
         return dataset
     graph = dataset.graph
-    if level != "graph":
-        node_time = _checked_times(times.get("node"), "node", graph.num_nodes)
-        edge_time = _checked_times(times.get("edge"), "edge", graph.num_edges)
-        graph = replace(graph, node_time=node_time, edge_time=edge_time)
+    node_time = _checked_times(times.get("node"), "node", graph.num_nodes)
+    edge_time = _checked_times(times.get("edge"), "edge", graph.num_edges)
+    graph = replace(graph, node_time=node_time, edge_time=edge_time)
     time = _checked_times(times[own], own, dataset.num_examples(level))
     # Whole numbers stay whole, since a run's fingerprint of its data covers their type.
     given = np.asarray(times[own]).reshape(-1)

@@ -182,7 +182,7 @@ class Dataset:
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
             "features": digest(*values, *texts, *(() if self.graph_x is None else (self.graph_x,))),
             "labels": digest(self.labels),
-            "times": digest(self.time, *(times if len(times) > 1 else ())),
+            "times": digest(self.time, *times),
         }
 
     def widths(self) -> str:

@@ -67,15 +67,24 @@ def graph_values(graph: Graph) -> list[Array | None]:
 
 def is_written_both_ways(graph: Graph) -> bool:
     """Return whether nearly every row has a reverse, of the same time if there are times."""
-    return _share_with_reverse(graph.edges, graph.edge_time) >= _BOTH_WAYS
+    return _share_with_reverse(*_evidence(graph)) >= _BOTH_WAYS
 
 
 def looks_directed(graph: Graph) -> bool:
     """Return whether some rows have a reverse, but too few for a list written both ways."""
-    share = _share_with_reverse(graph.edges, None)
+    edges, time = _evidence(graph)
+    share = _share_with_reverse(edges, None)
     if share < _BOTH_WAYS:
         return share > _ACCIDENTS
-    return graph.edge_time is not None and not is_written_both_ways(graph)
+    return time is not None and _share_with_reverse(edges, time) < _BOTH_WAYS
+
+
+def _evidence(graph: Graph) -> tuple[Array, Array | None]:
+    """Return the rows to guess from: of timed ones the earlier half, so that the future has no say."""
+    if graph.edge_time is None or not graph.num_edges:
+        return graph.edges, None
+    is_early = graph.edge_time <= np.median(graph.edge_time)
+    return graph.edges[is_early], graph.edge_time[is_early]
 
 
 def reverse_rows(graph: Graph, *per_row: Array | None) -> Array | None:

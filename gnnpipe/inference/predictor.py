@@ -74,7 +74,8 @@ class Predictor:
 
     def embeddings(self) -> pd.DataFrame:
         """Return those of the nodes or, for task=graph, the mean of each graph's."""
-        h, graph = self.fitted.node_embeddings(self._view()).cpu().numpy(), self.dataset.graph
+        view = self._view()
+        h, graph = self.fitted.node_embeddings(view).cpu().numpy(), view.graph
         level: Level = "graph" if self.task.level == "graph" else "node"
         if level == "graph":
             totals = incidence(graph.graph_of, len(graph.sizes)) @ h

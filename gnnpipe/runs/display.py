@@ -43,6 +43,7 @@ def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> 
     fold, labels, graph = prepared.fold, prepared.schema.labels, dataset.graph
     say(
         f"Split: by {fold.by}"
+        + ", which follows the times" * (fold.timed and fold.by != "time")
         + (f", the first of {folds}" if folds > 1 else "")
         + "; the parts are disjoint"
     )
@@ -69,12 +70,10 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
     for stage in STAGES[:2]:
         used = sum(int((view.examples.ids >= 0).sum()) for view in prepared.views[stage])
         if (lost := len(fold.examples[stage]) - used) and task.level != "link":
-            reason = (
-                "their labels come too late" if fold.by == "time" else "their reverse is held out"
-            )
+            reason = "their labels come too late" if fold.timed else "their reverse is held out"
             yield f"{lost:,} {stage} {task.level}(s) are not used, because {reason}"
     if test.history is None:
-        if dataset.time is not None and fold.by != "time":
+        if dataset.time is not None and not fold.timed:
             yield "This split ignores the data's times. To predict the future, set split.by=time."
         if task.scores_pairs and graph.directed and graph.guessed_direction:
             yield (

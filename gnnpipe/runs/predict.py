@@ -94,6 +94,8 @@ def _changed_visibility(predictor: Predictor) -> str | None:
     task, dataset = predictor.task, predictor.dataset
     if predictor.visibility.is_timed:
         return "each example sees all that came before its own time, and nothing later"
+    if predictor.fitted.fold.timed and dataset.graph.without_times is not dataset.graph:
+        return "a graph has no node or edge that is dated after it"
     if task.scores_pairs and dataset.graph.directed and dataset.graph.guessed_direction:
         return "a held-out edge hides its reverse, since the direction was only guessed"
     if (

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,7 @@ _PART_NAMES = {
     "test": 2,
 }
 _NO_PART = ("", "nan", "none")
+_GIVEN = "public", "column", "file"
 _MAX_STRATA = 1000
 
 
@@ -80,12 +82,21 @@ class SplitMethod:
     def divide(self, items: SplitItems) -> list[Fold]:
         by = self.method(items)
         splits: list[Split] = getattr(self, f"_by_{by}")(items)
-        if by in ("public", "column", "file"):
+        if by in _GIVEN:
             return [self._given(split, items, by) for split in splits]
-        return [Fold(split, by) for split in splits]
+        return [Fold(split, by, timed=by == "time") for split in splits]
+
+    def divides_by_time(self, items: SplitItems) -> bool:
+        """Return whether the parts will follow each other in time."""
+        by = self.method(items)
+        if by in _GIVEN and items.time is not None:
+            return all(fold.timed for fold in self.divide(items))
+        return by == "time"
 
     def _given(self, split: Split, items: SplitItems, by: By) -> Fold:
-        """Keep the user's split. If it has no validation part, take one from training."""
+        """Keep the user's split. A lone held-out part is the test, and training then gives validation."""
+        if not len(split.test):
+            split = Split(split.train, split.test, split.val)
         moved = 0
         if items.same_as is not None:
             # A link and its twins must share a part, so all go to the last that has any of them.
@@ -95,11 +106,15 @@ class SplitMethod:
             moved = int(np.count_nonzero((part >= 0) & (part != last)))
             split = Split.from_parts(items.ids, last[items.ids])
         split = split.among(items.ids)
+        timed = items.same_as is None and follows_time(split, items.time)
         if not len(split.val) and len(split.train):
-            rank = self._random_ranks(replace(items, ids=split.train), items.ties)
+            if timed and items.time is not None and np.ptp(items.time[split.train]):
+                rank = _codes(items.time[split.train])
+            else:
+                rank, timed = self._random_ranks(replace(items, ids=split.train), items.ties), False
             inner = self._divide_by_rank(split.train, rank, (*self.ratios[:2], 0))
             split = Split(inner.train, inner.val, split.test)
-        return Fold(split, by, moved=moved)
+        return Fold(split, by, moved=moved, timed=timed)
 
     def _by_public(self, items: SplitItems) -> list[Split]:
         if not items.public:
@@ -217,6 +232,14 @@ class SplitMethod:
         part = np.zeros(len(sizes), np.int8)
         part[taken[max(first, 0) :]], part[taken[max(second, 0) :]] = 1, 2
         return Split.from_parts(ids, part[rank])
+
+
+def follows_time(split: Split, time: Array | None) -> bool:
+    """Return whether each part starts later than the one before, and no earlier than that ends."""
+    if time is None:
+        return False
+    parts = [time[split[stage]] for stage in STAGES if len(split[stage])]
+    return all(a.min() < b.min() >= a.max() for a, b in pairwise(parts))
 
 
 def _codes(values: Array) -> Array:

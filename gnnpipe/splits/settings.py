@@ -10,7 +10,7 @@ from annotated_types import MinLen
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, rows
 from gnnpipe.hints import Array, Count
-from gnnpipe.splits.methods import SplitItems, SplitMethod
+from gnnpipe.splits.methods import SplitItems, SplitMethod, follows_time
 from gnnpipe.splits.regions import grow_regions
 from gnnpipe.splits.split import STAGES, Fold, Split
 
@@ -52,7 +52,7 @@ class SplitSetting(SplitMethod, ABC):
     def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]: ...
 
     def is_by_time(self, items: SplitItems, task: Task) -> bool:
-        return self.method(items) == "time"
+        return self.divides_by_time(items)
 
     def _examples_within(self, nodes: Split, dataset: Data, items: SplitItems, task: Task) -> Split:
         """Give each example the part of its nodes, dropping those whose ends are in different parts."""
@@ -117,6 +117,9 @@ class Inductive(SplitSetting):
 class WholeGraphs(SplitSetting):
     """Whole graphs are held out."""
 
+    def is_by_time(self, items: SplitItems, task: Task) -> bool:
+        return self.method(items) == "time"
+
     def make_folds(self, dataset: Data, items: SplitItems, task: Task) -> list[Fold]:
         graph = dataset.graph
         if graph.num_graphs < len(STAGES):
@@ -131,8 +134,18 @@ class WholeGraphs(SplitSetting):
         folds = []
         for fold in self.divide(_as_graphs(dataset, items, task)):
             nodes = _nodes_of(graph, fold.examples)
-            folds.append(Fold(self._examples_within(nodes, dataset, items, task), fold.by, nodes))
+            examples = self._examples_within(nodes, dataset, items, task)
+            if timed := self.is_by_time(items, task):
+                examples = self._without_overlap(examples, items)
+            folds.append(Fold(examples, fold.by, nodes, timed=timed))
         return folds
+
+    def _without_overlap(self, examples: Split, items: SplitItems) -> Split:
+        """If graphs overlap in time, keep of each part only the examples of that part's period."""
+        if follows_time(examples, items.time):
+            return examples
+        (periods,) = self._by_time(items)
+        return Split(*(np.intersect1d(examples[stage], periods[stage]) for stage in STAGES))
 
 
 def _nodes_of(graph: Graph, graphs: Split) -> Split:

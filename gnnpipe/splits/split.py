@@ -78,6 +78,7 @@ class Fold:
         nodes: Which nodes make up each stage's graph; None when every stage has them all.
         attach: Whether held-out nodes join the training nodes for evaluation.
         negatives: Negative pairs (non-links) for the val and test stages.
+        timed: Whether the parts follow each other in time: by that method, or as they were given.
         moved: How many links of a given split were moved to a later part, to join a twin.
     """
 
@@ -87,6 +88,7 @@ class Fold:
     attach: bool = False
     negatives: dict[Stage, Array] = field(default_factory=dict)
     moved: int = 0
+    timed: bool = False
 
     @property
     def sees_training(self) -> bool:

@@ -51,7 +51,9 @@ class LinkTask(PairTask):
             is_usable &= ~np.isnan(dataset.labels)
         ties = self.twin_keys(dataset) if graph.directed and graph.guessed_direction else None
         items = self._items(dataset, np.flatnonzero(is_usable), ties)
-        if setting.is_by_time(items, self):
+        # Negatives that come with a split belong to a published protocol without cut-offs.
+        has_protocol = bool(dataset.negatives) and setting.method(items) == "public"
+        if not has_protocol and setting.is_by_time(items, self):
             return items
         same_as = self.scored_as(dataset, is_timed=False)
         is_first = same_as == np.arange(len(same_as))
@@ -145,7 +147,7 @@ class LinkTask(PairTask):
 
     def _held_out_negatives(self, visibility: Visibility) -> dict[Stage, Array]:
         dataset, fold, rng = visibility.dataset, visibility.fold, np.random.default_rng(self.seed)
-        given = dataset.negatives if fold.by == "public" else {}
+        given = dataset.negatives if fold.by == "public" and "test" in dataset.negatives else {}
         known, hard = dataset.graph.without_times, self.eval_negatives == "hard"
         negatives: dict[Stage, Array] = {}
         for stage in ("test", "val"):

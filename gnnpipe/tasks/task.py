@@ -41,7 +41,7 @@ class Task(ABC):
             "split.history=frozen": setting.history == "frozen",
             "dataset.label_delay": dataset.label_delay is not None,
         }
-        for key in (key for key, is_set in timed_keys.items() if is_set and folds[0].by != "time"):
+        for key in (key for key, is_set in timed_keys.items() if is_set and not folds[0].timed):
             raise UserError(
                 f"{key} needs a split by time, and this one is by {folds[0].by}. Set split.by=time."
             )
@@ -49,7 +49,7 @@ class Task(ABC):
 
     def is_timed(self, fold: Fold) -> bool:
         """Return whether each example sees only what came before it."""
-        return fold.by == "time"
+        return fold.timed
 
     def views(self, visibility: Visibility) -> dict[Stage, View]:
         """Return each stage's view, ready to be trained on or scored."""
@@ -80,7 +80,7 @@ class Task(ABC):
 
     def count_parted_twins(self, dataset: Dataset, fold: Fold) -> int:
         """Return how many held-out examples have a twin in an earlier part of a split that was given."""
-        if fold.by in ("random", "time") or (keys := self.twin_keys(dataset)) is None:
+        if fold.by == "random" or self.is_timed(fold) or (keys := self.twin_keys(dataset)) is None:
             return 0
         keys = np.unique(keys, return_inverse=True)[1]
         train, val, test = (keys[fold.examples[stage]] for stage in STAGES)

@@ -9,11 +9,13 @@ unless the edges were stated to be directed, its reverse.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.edge_rows import graph_values, sort_rows
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.graph.features import zero_rows
@@ -54,7 +56,7 @@ class Visibility:
         examples = self.task.examples(self.dataset, self.scored(stage))
         view = self._over_time(stage, examples) if self.is_timed else self._static(stage, examples)
         nodes = self.fold.seen_nodes(stage)
-        view = view if nodes is None else view.among(nodes)
+        view = self._as_of_each_graph(view if nodes is None else view.among(nodes))
         return _until_last_example(view) if self.is_timed and stage == "train" else view
 
     def of_predictions(self, examples: Examples) -> View:
@@ -62,9 +64,8 @@ class Visibility:
         graph, known = self.dataset.graph, self.dataset.labelled
         if self.is_timed:
             return self._view(graph, examples, known, self._history())
-        return self._view(
-            graph.without_times, examples, known if self.is_new else self.scored("train")
-        )
+        known = known if self.is_new else self.scored("train")
+        return self._as_of_each_graph(self._view(self._undated, examples, known))
 
     def scored(self, stage: Stage) -> Array:
         """Return the examples of a part whose labels may train the model or choose its checkpoint."""
@@ -73,14 +74,10 @@ class Visibility:
         if stage == "test":
             return ids
         later = parts.after(stage)
-        if self.fold.by != "time":
-            # An edge that is written both ways must not be trained on one way and scored the other.
-            if dataset.edge_of is not None and stage == "train":
-                edges = dataset.edge_of[later]
-                return ids[~np.isin(dataset.edge_of[ids], edges[edges >= 0])]
-            return ids
-        if not dataset.label_delay:
-            return ids
+        if not self.fold.timed:
+            if dataset.edge_of is None or stage != "train" or self.fold.by == "random":
+                return ids
+            return ids[~_is_written_back(dataset, ids, later)]
         assert dataset.time is not None
         ids = ids[self._history().label_times(dataset.time[ids]) < dataset.time[later].min()]
         if not len(ids):
@@ -90,8 +87,34 @@ class Visibility:
             )
         return ids
 
+    @cached_property
+    def _undated(self) -> Graph:
+        """The graph for views without cut-offs. Timed whole graphs lose the edges after their time."""
+        graph, time = self.dataset.graph, self.dataset.time
+        if self._dates_within_graphs and time is not None:
+            graph = graph.keep_edges(graph.complete_at <= time[graph.graph_of[graph.edges[:, 0]]])
+        return graph.without_times
+
+    @property
+    def _dates_within_graphs(self) -> bool:
+        return self.fold.timed and self.dataset.graph.without_times is not self.dataset.graph
+
+    def _as_of_each_graph(self, view: View) -> View:
+        """Drop the nodes that joined their graph after its time, if the examples are timed graphs."""
+        graph, time = self.dataset.graph, self.dataset.time
+        if self.is_timed or not self.fold.timed or graph.node_time is None or time is None:
+            return view
+        nodes = view.in_dataset(np.arange(view.graph.num_nodes))
+        view = view.among(np.flatnonzero((graph.node_time <= time[graph.graph_of])[nodes]))
+        if (empty := view.graph.sizes[view.examples.anchors[:, 0]] == 0).any():
+            raise UserError(
+                f"{empty.sum():,} graph(s) have no node that is dated by their own time. Correct the "
+                "times, or leave out those of the nodes."
+            )
+        return view
+
     def _static(self, stage: Stage, examples: Examples) -> View:
-        graph, parts = self.dataset.graph.without_times, self.fold.examples
+        graph, parts = self._undated, self.fold.examples
         known = self.scored("train")
         if hidden := self.task.hides_links(stage):
             held_out = np.concatenate([parts[part] for part in hidden])
@@ -125,6 +148,20 @@ class Visibility:
 def without_held_out_labels(view: View, fold: Fold) -> View:
     """Return a timed view in which only training labels are inputs."""
     return replace(view, known=view.known[np.isin(view.known.ids, fold.examples.train)])
+
+
+def _is_written_back(dataset: Dataset, ids: Array, held_out: Array) -> Array:
+    """Return which rows are an undirected edge that a held-out row has the other way round."""
+    assert dataset.edge_of is not None
+    graph, (u, v) = dataset.graph, dataset.ends.T
+    if graph.directed:
+        return np.zeros(len(ids), bool)
+    # Equal edges count as one, since it is arbitrary which of them a reverse has merged with.
+    found, kind = sort_rows(graph.edges, graph_values(graph)), np.full(graph.num_edges + 1, -1)
+    kind[found.order] = found.new_values.cumsum()
+    kind = kind[dataset.edge_of]
+    is_reverse = np.isin((2 * kind + (u > v))[ids], (2 * kind + (u < v))[held_out])
+    return is_reverse & (kind[ids] >= 0) & (u != v)[ids]
 
 
 def _until_last_example(view: View) -> View:

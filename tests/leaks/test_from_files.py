@@ -110,3 +110,13 @@ def test_training_rows_do_change_it(source, task):
     assert learned(given, task, source, False) != learned(
         with_other("train", given, task), task, source, False
     )
+
+
+def test_which_reversed_rows_train_does_not_depend_on_test_labels():
+    given = tables("edge", "both ways", timed=False)
+    edges = pd.concat([given["edges"], given["edges"][:300]], ignore_index=True)
+    given["edges"] = edges.assign(part=np.random.default_rng(0).choice(STAGES, len(edges)))
+    first, second = (
+        learned(g, "edge", as_files, False) for g in (given, with_other("test", given, "edge"))
+    )
+    assert first == second

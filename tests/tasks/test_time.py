@@ -172,3 +172,82 @@ def test_a_conv_that_reads_the_whole_batch_is_refused():
     conv = "encoder._target_=torch_geometric.nn.GPSConv", "+encoder.conv=null"
     with pytest.raises(UserError, match="would see the future"):
         gnnpipe.train(*conv, dataset=random_dataset("node", timed=True))
+
+
+@pytest.mark.parametrize("task", ["edge", "link"])
+@pytest.mark.parametrize("parts", [["train", "val", "test"], ["train", "train", "test"]])
+def test_a_given_split_that_follows_time_has_cutoffs(task, parts):
+    table = dated_table(np.arange(210) // 4).assign(part=np.repeat(parts, 70))
+    line = pipeline(
+        f"task={task}", "dataset=table", "dataset.edges=e", "split.by=column", "split.column=part"
+    )
+    for rows, is_timed in ((table, True), (table.assign(part=parts * 70), False)):
+        dataset = line.load({"edges": rows.drop(columns=["y"] * (task == "link"))})
+        views = line.hide(dataset, line.split(dataset)[0])[0]
+        assert (views["test"].history is not None) == is_timed
+        assert not is_timed or views["train"].examples.time.max() < views["val"].examples.time.min()
+
+
+@pytest.mark.parametrize("task", ["node", "edge", "link"])
+def test_graphs_that_overlap_in_time_do_not_train_on_the_future(task):
+    _, prepared = prepare(
+        random_dataset(task, "graph", timed=True, scale=3), f"task={task}", "split=graph"
+    )
+    train, val, test = (
+        prepared.views[stage][0].examples.time for stage in ("train", "val", "test")
+    )
+    assert train.max() < val.min() <= val.max() < test.min()
+
+
+@pytest.mark.parametrize("as_tables", [False, True])
+def test_a_timed_graph_has_nothing_from_after_its_time(as_tables):
+    path = torch.tensor([[0, 1, 2], [1, 2, 3]])
+    node_time, edge_time = torch.tensor([0, 0, 0, 1]), torch.tensor([0, 1, 0])
+    source = [
+        Data(
+            torch.randn(4, 1),
+            path,
+            y=k % 2,
+            time=k,
+            node_time=k + node_time,
+            edge_time=k + edge_time,
+        )
+        for k in range(30)
+    ]
+    if as_tables:
+        graphs = pd.DataFrame({"graph": range(30), "day": range(30), "label": [0, 1] * 15})
+        keys = graphs[["graph", "day"]]
+        nodes = keys.merge(pd.DataFrame({"id": range(4), "late": node_time}), "cross")
+        edges = keys.merge(pd.DataFrame({"u": path[0], "v": path[1], "late": edge_time}), "cross")
+        nodes, edges = (t.assign(day=t.day + t.late).drop(columns="late") for t in (nodes, edges))
+        source = {"graphs": graphs, "nodes": nodes, "edges": edges}
+    options = ["dataset=table", "dataset.edges=e", "dataset.time=day"] * as_tables
+    line = pipeline("task=graph", *options)
+    dataset = line.load(source)
+    for view in line.hide(dataset, line.split(dataset)[0])[0].values():
+        assert (view.graph.num_nodes, view.graph.num_edges) == (
+            3 * len(view.examples),
+            len(view.examples),
+        )
+
+
+def test_later_rows_have_no_say_in_the_direction():
+    table = pd.DataFrame(
+        {"u": range(200), "v": range(1, 201), "time": range(200), "y": [0, 1] * 100}
+    )
+    table.loc[180:, ["u", "v"]] = table.loc[:19, ["v", "u"]].to_numpy()
+    assert (
+        not pipeline("task=edge", "dataset=table", "dataset.edges=e")
+        .load({"edges": table})
+        .graph.directed
+    )
+
+
+def test_dates_far_from_today_are_read():
+    table = dated_table(DAYS.strftime("%Y-%m-%d")).assign(until=["9999-12-31", "1600-01-01"] * 100)
+    x = (
+        pipeline("task=edge", "dataset=table", "dataset.edges=e")
+        .load({"edges": table})
+        .graph.edge_x
+    )
+    assert set(x[:, 0]) == set(np.array(["9999-12-31", "1600-01-01"], "M8[D]").astype(int))

@@ -114,41 +114,34 @@ class ColumnRoles:
     def _times(self, predicting: bool) -> dict[Role, int]:
         """Return each table's time column. Those of the graph count only if the examples have one."""
         options, own = self.options, self.own
-        by_table: dict[Role, ColumnName | None] = {
+        named: dict[Role, ColumnName | None] = {
             "nodes": options.node_time,
             "edges": options.edge_time,
         }
-        for role, name in by_table.items():
-            if name is not None and (role not in self.tables or own == "graphs"):
-                raise UserError(
-                    f"dataset.{role[:-1]}_time needs a table of {role}, and no task=graph."
-                )
-        given = by_table.get(own) if options.time is None else options.time
+        given = named.get(own) if options.time is None else options.time
         table, column = self.tables.get(own), None
         if table is not None and predicting:
             column = None if given is None else table.position(given)
         elif table is not None and (given is not None or own == "edges"):
             column = roles.find(table, "time", given, self.free[own])
-        found: dict[Role, int] = {} if column is None else {own: column}
-        other: Role = "nodes" if own == "edges" else "edges"
-        if not found and by_table[other] is not None and not predicting:
-            raise UserError(
-                f"dataset.{other[:-1]}_time needs a time for the {own} too: set dataset.time."
-            )
-        if not found:
-            return found
-        self._take(own, found[own])
-        if own != "graphs" and other in self.tables:
-            # It stays a feature as well: an age can say much.
-            name, table = by_table[other], self.tables[other]
-            same_name = self.tables[own].names[found[own]]
-            if name is None and table.has_header and table.position(same_name) is not None:
-                name = None if table.position(same_name) in self.ignored[other] else same_name
-            usable = [c for c in range(len(table.names)) if c not in self.ignored[other]]
-            if (
-                column := roles.find(table, "time", name, usable, f"{other[:-1]}_time")
-            ) is not None:
-                found[other] = column
+        for role in (role for role, name in named.items() if name is not None and not predicting):
+            if role not in self.tables or column is None:
+                lacking = f"dataset.{role}" if role not in self.tables else "dataset.time"
+                raise UserError(
+                    f"dataset.{role[:-1]}_time has no use without {lacking}. Set that too."
+                )
+        if column is None:
+            return {}
+        found, same_name = {own: column}, self.tables[own].names[column]
+        self._take(own, column)
+        # The other tables' times stay features as well: an age can say much.
+        for role in (role for role in named if role != own and role in self.tables):
+            name, other = named[role], self.tables[role]
+            usable = [c for c in range(len(other.names)) if c not in self.ignored[role]]
+            if name is None and other.has_header and other.position(same_name) in usable:
+                name = same_name
+            if (column := roles.find(other, "time", name, usable, f"{role[:-1]}_time")) is not None:
+                found[role] = column
         return found
 
     def features(self, role: Role) -> list[Feature]:

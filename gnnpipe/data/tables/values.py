@@ -160,7 +160,7 @@ class Spelling:
             dates = pd.to_datetime(
                 texts[subset], format="mixed", dayfirst=order, utc=True, errors="coerce"
             )
-            seconds[subset] = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+            seconds[subset] = (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
         # pandas would quietly swap the two where the month is out of range.
         return np.where((second if day_first else first) > 12, np.nan, seconds)
 

@@ -149,6 +149,11 @@ def migrate_data(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def is_timed(described: dict[str, Any]) -> bool:
+    """Return whether the fold of a schema.json follows time. Format 1 knew only the method."""
+    return described.get("timed", described["by"] == "time")
+
+
 def migrate_state(state: dict[str, Arrays], data: dict[str, Any]) -> dict[str, Arrays]:
     """Return a chain's fitted state with the spacing of snapshots, which a timed run needs."""
     if data["format"] > 1:

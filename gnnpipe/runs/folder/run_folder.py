@@ -150,7 +150,7 @@ class RunFolder:
     def save_schema(self, index: int, prepared: Prepared) -> None:
         """Record a fit's schema, augmentations and kind of split, before it trains."""
         fold, path = prepared.fold, self.fit_folder(index) / "schema.json"
-        described = {"by": fold.by, "attach": fold.attach}
+        described = {"by": fold.by, "attach": fold.attach, "timed": fold.timed}
         described |= with_option_names({"augment": prepared.augment})
         files.write(path, files.to_json(described | asdict(prepared.schema), 2))
 
@@ -201,6 +201,7 @@ class RunFolder:
                     nodes,
                     described["attach"],
                     parts.get("negatives", {}),
+                    timed=format1.is_timed(described),
                 ),
                 TypeAdapter(Schema).validate_python(described),
                 _chain(described),
