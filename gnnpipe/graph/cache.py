@@ -2,15 +2,17 @@
 
 import hashlib
 import math
+import re
 import shutil
-import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
@@ -21,6 +23,8 @@ from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import LazyRows, pieces
 
 _WEEK = 7 * 24 * 3600
+# The folder may hold other people's files too. Only those with such a name are ever deleted.
+_OWN_NAME = re.compile(r"gnnpipe-[0-9a-f]{32}-(draft)?[0-9a-f]{32}\.(npy|safetensors)")
 
 
 def digest(*parts: object) -> str:
@@ -39,13 +43,23 @@ def digest(*parts: object) -> str:
     return state.hexdigest()[:32]
 
 
+def file_checksum(path: Path) -> str:
+    """Return a fingerprint of a file's content that is as quick to take as the file is to read."""
+    state = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            state.update(chunk)
+    return state.hexdigest()
+
+
 @dataclass(frozen=True)
 class Cache:
-    """Entries appear by one atomic rename, so none is ever seen half-written.
+    """Keeps arrays on disk, under a key that covers everything that they depend on.
 
-    The key covers everything that the result depends on, so none goes stale. Beyond `limit`
-    bytes, the entries that were used longest ago are deleted. Arrays of more than `map_from`
-    bytes are files of their own outside that limit, which go after a week without use.
+    An entry appears by one atomic rename, so none is ever seen half-written. Its name holds its
+    checksum, so a damaged one is computed again. Beyond `limit` bytes, the entries that were used
+    longest ago are deleted. Arrays of more than `map_from` bytes are files of their own outside
+    that limit, which go after a week without use.
     """
 
     folder: Path
@@ -56,23 +70,22 @@ class Cache:
         return size > self.map_from
 
     def mapped(self, key: tuple[object, ...], write: Callable[[Path], object]) -> Array:
-        """The `.npy` file that `write` makes, mapped, so that a host's processes share its pages."""
-        entry = self.folder / "mapped" / f"{digest(__version__, *key)}.npy"
+        """Map the `.npy` file that `write` makes, so that a host's processes share its pages."""
+        entry = _Entry(self.folder / "mapped", digest(__version__, *key), ".npy")
         try:
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(entry.parent / ".lock"):
-                if not entry.exists():
-                    for old in entry.parent.glob("*.npy"):
-                        if time.time() - old.stat().st_mtime > _WEEK:
+            entry.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(entry.folder / "gnnpipe.lock"):
+                if (path := entry.find()) is None:
+                    for old in _own_files(entry.folder):
+                        # Under the lock, a draft can only be what a killed process left.
+                        if "-draft" in old.name or time.time() - old.stat().st_mtime > _WEEK:
                             old.unlink()
-                    write(draft := entry.with_name("draft.npy"))
-                    draft.replace(entry)
-                entry.touch()
+                    path = entry.create(write)
                 # Nothing writes to it. A read-only array would make each kernel compile twice.
-                return np.load(entry, "r+")
+                return np.load(path, "r+")
         except OSError as error:
             raise UserError(
-                f"Cannot keep the graph in {entry.parent} ({error}). Choose another cache_dir, or "
+                f"Cannot keep the graph in {entry.folder} ({error}). Choose another cache_dir, or "
                 "raise map_gb to hold it in memory."
             ) from error
 
@@ -89,29 +102,59 @@ class Cache:
         return np.asarray(self.mapped(key, write))
 
     def arrays(self, key: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
+        """Return the arrays that are kept under `key`, or compute and keep them."""
         if not self.limit:
             return compute()
-        entry = self.folder / "arrays" / f"{digest(__version__, *key)}.safetensors"
+        entry = _Entry(self.folder / "arrays", digest(__version__, *key), ".safetensors")
         with suppress(OSError, SafetensorError):
-            found: Arrays = load_file(entry)
-            entry.touch()
-            return found
+            if (path := entry.find()) is not None:
+                return load_file(path)
         computed = {name: np.asarray(array, order="C") for name, array in compute().items()}
         if sum(array.nbytes for array in computed.values()) <= self.limit:
             # A full or read-only cache costs time, never a run.
             with suppress(OSError, SafetensorError):
-                self._store(entry, computed)
+                entry.create(lambda draft: save_file(computed, draft))
+                self._evict(entry.folder)
         return computed
 
-    def _store(self, entry: Path, arrays: Arrays) -> None:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=entry.parent) as draft:
-            save_file(arrays, Path(draft, entry.name))
-            Path(draft, entry.name).replace(entry)
+    def _evict(self, folder: Path) -> None:
         used = 0
-        for path in sorted(entry.parent.iterdir(), key=lambda p: p.stat().st_mtime, reverse=True):
-            used += sum(
-                file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path])
-            )
+        for path in sorted(_own_files(folder), key=lambda p: p.stat().st_mtime, reverse=True):
+            used += path.stat().st_size
             if used > self.limit:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """The file of one key: `gnnpipe-<key>-<checksum><suffix>`."""
+
+    folder: Path
+    key: str
+    suffix: str
+
+    def find(self) -> Path | None:
+        """Return the file and mark it as used, or None if it is missing or damaged."""
+        for path in self.folder.glob(self._path("[0-9a-f]" * 32).name):
+            if path == self._path(file_checksum(path)):
+                with suppress(OSError):  # a read-only cache still serves
+                    path.touch()
+                return path
+            path.unlink()
+        return None
+
+    def create(self, write: Callable[[Path], object]) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = self._path(f"draft{uuid.uuid4().hex}")
+        try:
+            write(draft)
+            return draft.replace(self._path(file_checksum(draft)))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, checksum: str) -> Path:
+        return self.folder / f"gnnpipe-{self.key}-{checksum}{self.suffix}"
+
+
+def _own_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _OWN_NAME.fullmatch(path.name)]
