@@ -129,7 +129,7 @@ class Pipeline:
             scaffolds="scaffold" in (self.setting.by, column),
             row_ids=self.setting.path is not None,
         )
-        section, store = self.config["dataset"], Store(self.options.data_dir)
+        section, store = self.config["dataset"], Store(self.options.data_dir, self.cache)
         read = partial(read_dataset, section, source, request, store)
         with reusing_memory():
             return (

@@ -5,7 +5,6 @@ import pickle
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch_geometric import datasets
@@ -14,6 +13,8 @@ from torch_geometric.io import read_planetoid_data
 from gnnpipe.data.arrays import with_labels, with_times
 from gnnpipe.data.dataset import Dataset, Request, make_graph
 from gnnpipe.data.edge_rows import first_of_each_pair
+from gnnpipe.data.exp import EXP, read_exp
+from gnnpipe.data.pickles import load_restricted
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.data.tu import read_tu
@@ -21,37 +22,36 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import Level
 from gnnpipe.hints import Array
 
-
-class _ArraysOnly(pickle.Unpickler):
-    ALLOWED = frozenset(
-        {
-            "numpy.ndarray",
-            "numpy.dtype",
-            "numpy.core.multiarray._reconstruct",
-            "scipy.sparse.csr.csr_matrix",
-            "collections.defaultdict",
-            "__builtin__.list",
-        }
-    )
-
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in self.ALLOWED:
-            raise pickle.UnpicklingError(f"it would run {module}.{name}")
-        return super().find_class(module, name)
+_PLANETOID_CONTENT = dict.fromkeys(
+    [
+        "numpy.ndarray",
+        "numpy.dtype",
+        "numpy.core.multiarray._reconstruct",
+        "scipy.sparse.csr.csr_matrix",
+        "collections.defaultdict",
+        "__builtin__.list",
+    ]
+)
+# Sets that serve as TU sets, but are published elsewhere: where, and how to read them.
+_OUTSIDE_TU = {"EXP": (EXP, read_exp)}
 
 
 def planetoid(name: str, store: Store, level: Level) -> Dataset:
-    """Cora, CiteSeer and PubMed. Their files are pickles, so they are vetted before PyG reads them."""
+    """Read Cora, CiteSeer or PubMed."""
     folder = store.raw_folder(datasets.Planetoid, name=name)
+    return store.read_once(folder, (name, level), lambda: _read_planetoid(folder, name, level))
+
+
+def _read_planetoid(folder: Path, name: str, level: Level) -> Dataset:
+    # The files are pickles, so they are vetted before PyG reads them.
     contents = {}
+    for part in ("x", "tx", "allx", "y", "ty", "ally", "graph"):
+        path = folder / f"ind.{name.lower()}.{part}"
+        try:
+            contents[part] = load_restricted(path, _PLANETOID_CONTENT)
+        except (pickle.UnpicklingError, EOFError) as error:
+            raise UserError(f"{path} is not the published file: {error}. Delete it.") from error
     with warnings.catch_warnings(action="ignore"):
-        for part in ("x", "tx", "allx", "y", "ty", "ally", "graph"):
-            path = folder / f"ind.{name.lower()}.{part}"
-            try:
-                with path.open("rb") as file:
-                    contents[part] = _ArraysOnly(file, encoding="latin1").load()
-            except (pickle.UnpicklingError, EOFError) as error:
-                raise UserError(f"{path} is not the published file: {error}. Delete it.") from error
         data = read_planetoid_data(str(folder), name)
     # CiteSeer has nodes that no file describes, which PyG puts in class 0.
     described = data.test_mask.clone()
@@ -93,7 +93,16 @@ def bitcoin_otc(sign: bool, store: Store, level: Level) -> Dataset:
 
 
 def tu(name: str, attributes: bool, store: Store, level: Level) -> Dataset:
-    return read_tu(store.raw_folder(datasets.TUDataset, name=name), level, attributes)
+    """Read a set of the TU collection, or a TU folder that the user put in its place."""
+    if (
+        name in _OUTSIDE_TU
+        and not (store.folder / "TUDataset" / name / "raw" / f"{name}_A.txt").exists()
+    ):
+        source, read = _OUTSIDE_TU[name]
+        folder = store.raw_folder(source)
+        return store.read_once(folder, (level,), lambda: read(folder, level))
+    folder = store.raw_folder(datasets.TUDataset, name=name)
+    return store.read_once(folder, (level, attributes), lambda: read_tu(folder, level, attributes))
 
 
 def molecule_net(name: str, store: Store, request: Request) -> Dataset:

@@ -85,6 +85,22 @@ class Rows:
     ids: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Benchmark:
+    """How a leaderboard scores a dataset.
+
+    Under the public split of links, each row is an example and only the row itself is hidden: a
+    pair that links again in the test part keeps its earlier edges.
+
+    Attributes:
+        ranks_each_link: Whether a stage's negatives come equally many for each of its links, in
+            order, and a link is ranked among its own only.
+    """
+
+    metric: str
+    ranks_each_link: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """A graph and the task's examples: its nodes, its graphs, or the rows of its edge list.
@@ -122,6 +138,7 @@ class Dataset:
     columns: Arrays = field(default_factory=dict)
     public: list[Split] = field(default_factory=list)
     negatives: dict[Stage, Array] = field(default_factory=dict)
+    benchmark: Benchmark | None = None
     ties: Array | None = None
     node_columns: tuple[Column, ...] = ()
     edge_columns: tuple[Column, ...] = ()

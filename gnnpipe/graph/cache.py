@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import re
 import shutil
 import time
@@ -138,7 +139,7 @@ class _Entry:
         for path in self.folder.glob(self._path("[0-9a-f]" * 32).name):
             if path == self._path(file_checksum(path)):
                 with suppress(OSError):  # a read-only cache still serves
-                    path.touch()
+                    os.utime(path)
                 return path
             path.unlink()
         return None

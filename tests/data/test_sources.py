@@ -112,10 +112,10 @@ def test_a_missing_set_is_downloaded_or_its_files_are_named(monkeypatch, tmp_pat
         Path(self.raw_paths[0]).write_text("5 7\n7 5\n")
         Path(self.raw_paths[1]).write_text("node label\n7 1\n5 0\n")
 
-    line = pipeline("dataset=airports_brazil", "data_dir=data")
+    line = pipeline("dataset=airports_europe", "data_dir=data")
     monkeypatch.setattr(datasets.Airports, "download", offline)
     with pytest.raises(
-        UserError, match=r"brazil-airports\.edgelist, labels-brazil.* in .*data/Airports/brazil/raw"
+        UserError, match=r"europe-airports\.edgelist, labels-europe.* in .*data/Airports/europe/raw"
     ):
         line.load()
     monkeypatch.setattr(datasets.Airports, "download", online)
@@ -128,12 +128,12 @@ class Payload:
 
 
 def test_planetoid_files_cannot_run_code():
-    raw = Path("data/Planetoid/Cora/raw")
+    raw = Path("data/Planetoid/PubMed/raw")
     raw.mkdir(parents=True)
     for part in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index"):
-        (raw / f"ind.cora.{part}").write_bytes(pickle.dumps(Payload()))
-    with pytest.raises(UserError, match="not the published file"):
-        pipeline("dataset=cora", "data_dir=data").load()
+        (raw / f"ind.pubmed.{part}").write_bytes(pickle.dumps(Payload()))
+    with pytest.raises(UserError, match="not the published file: it would run"):
+        pipeline("dataset=pubmed", "data_dir=data").load()
     assert not Path("ran").exists()
 
 

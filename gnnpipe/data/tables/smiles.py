@@ -8,6 +8,7 @@ import numpy as np
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset, Names, Rows
 from gnnpipe.data.molecules import from_smiles
+from gnnpipe.data.processed import processed_once
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import read_labels
 from gnnpipe.data.tables.options import TableOptions
@@ -43,7 +44,8 @@ class Molecules(TableOptions):
         # Sorted, so that the order of the rows has no effect.
         ties = [] if labels is None else list(np.atleast_2d(labels.T))
         order = np.lexsort([*ties, np.unique(smiles, return_inverse=True)[1]])
-        dataset, valid = from_smiles(smiles[order].tolist(), self.request.scaffolds)
+        given = smiles[order].tolist(), self.request.scaffolds
+        dataset, valid = processed_once(self.request.cache, given, lambda: from_smiles(*given))
         names = [table.names[c] for c in label_columns]
         say(f"Columns: smiles: {table.names[column]}; label: {', '.join(names)}")
         if len(invalid := np.sort(np.delete(order, valid)) + 1):
