@@ -2,3 +2,4 @@ _target_: gnnpipe.data.ogb.read_ogb
 fits: [node, link, graph]
 name: ???
 directed: false
+leaderboard: true

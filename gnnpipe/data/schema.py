@@ -41,6 +41,7 @@ class Labels:
         classes: The class of each index, as the data names it.
         mean, scale: Per regression target.
         shares: The training share of each class, or of each tag's positives.
+        benchmark_metric: The metric of the dataset's leaderboard, whose rule for ties then holds.
     """
 
     kind: LabelKind
@@ -49,6 +50,7 @@ class Labels:
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
+    benchmark_metric: str | None = None
 
 
 @dataclass(frozen=True)

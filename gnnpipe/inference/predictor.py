@@ -36,7 +36,7 @@ class Predictor:
     def examples(self) -> pd.DataFrame:
         """Return a row for each of the user's, in their order, and then any evaluation negatives."""
         dataset = self.dataset
-        scored_as = self.task.scored_as(dataset, self.visibility.is_timed)
+        scored_as = self.task.scored_as(dataset, self.visibility.keeps_repeats)
         tables, ids, negatives = [], [], []
         for part, view in self._parts(np.unique(scored_as)):
             table, is_real = self._table(view, part), view.examples.ids >= 0

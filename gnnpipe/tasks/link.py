@@ -23,7 +23,9 @@ Hardness = Literal["uniform", "hard"]
 
 @dataclass(frozen=True)
 class LinkTask(PairTask):
-    """An example is a pair of distinct nodes or, under a split by time, each of their interactions.
+    """An example is a pair of distinct nodes or each of their interactions.
+
+    The latter holds under a split by time, and under a `Benchmark`'s own split.
 
     Attributes:
         supervision: `fresh` hides and supervises a new `share` of the training links each step,
@@ -51,13 +53,17 @@ class LinkTask(PairTask):
         items = self._items(dataset, np.flatnonzero(is_link), ties)
         if setting.is_by_time(items, self):
             return items
-        same_as = self.scored_as(dataset, is_timed=False)
+        if dataset.benchmark and setting.method(items) == "public":
+            # A leaderboard scores every held-out row, even a loop.
+            is_link[dataset.public[0].after("train")] = True
+            return replace(items, ids=np.flatnonzero(is_link))
+        same_as = self.scored_as(dataset, keeps_repeats=False)
         is_first = same_as == np.arange(len(same_as))
         return replace(items, ids=np.flatnonzero(is_link & is_first), same_as=same_as)
 
-    def scored_as(self, dataset: Dataset, is_timed: bool) -> Array:
-        if is_timed:
-            return super().scored_as(dataset, is_timed)
+    def scored_as(self, dataset: Dataset, keeps_repeats: bool) -> Array:
+        if keeps_repeats:
+            return super().scored_as(dataset, keeps_repeats)
         keys = dataset.graph.pair_keys(dataset.ends)
         order = (
             np.arange(len(keys)) if dataset.time is None else dataset.time.argsort(kind="stable")
@@ -93,6 +99,11 @@ class LinkTask(PairTask):
             view = views[stage]
             pairs = pairs if view.nodes is None else view.from_dataset(pairs)
             examples = view.examples.with_negatives(pairs, is_timed=view.history is not None)
+            if visibility.benchmark and visibility.benchmark.ranks_each_link:
+                # The labels say whose negative each pair is, as `Ranking` reads them.
+                number = np.arange(1, len(view.examples) + 1, dtype=np.float32)
+                labels = np.append(number, -number.repeat(len(pairs) // len(number)))
+                examples = replace(examples, labels=labels)
             views[stage] = replace(view, examples=examples)
         return views | {"train": self._training_view(views["train"])}
 
@@ -130,6 +141,8 @@ class LinkTask(PairTask):
     def _held_out_negatives(self, visibility: Visibility) -> dict[Stage, Array]:
         dataset, fold, rng = visibility.dataset, visibility.fold, np.random.default_rng(self.seed)
         given = dataset.negatives if fold.by == "public" else {}
+        if given.keys() == {"val", "test"}:
+            return dict(given)
         known, hard = dataset.graph.without_times, self.eval_negatives == "hard"
         negatives: dict[Stage, Array] = {}
         for stage in ("test", "val"):

@@ -86,7 +86,7 @@ class Task(ABC):
         train, val, test = (keys[fold.examples[stage]] for stage in STAGES)
         return int(np.isin(val, train).sum() + np.isin(test, distinct(np.append(train, val))).sum())
 
-    def scored_as(self, dataset: Dataset, is_timed: bool) -> Array:
+    def scored_as(self, dataset: Dataset, keeps_repeats: bool) -> Array:
         """Return, for each example, the one whose prediction it gets. That is usually itself."""
         return np.arange(dataset.num_examples(self.level))
 

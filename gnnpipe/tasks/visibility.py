@@ -3,7 +3,8 @@
 Under a split by time, an example sees the nodes, edges and labels before its own time: a view
 then carries a `History`, and its graph is read through a `TemporalIndex`. Under any other split,
 held-out labels and links are never inputs, and neither are their twins: an edge's repeats and,
-unless the edges were stated to be directed, its reverse.
+unless the edges were stated to be directed, its reverse. The exception is a `Benchmark` under its
+own split, which hides a held-out link's row and no other.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.dataset import Benchmark, Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.graph.features import zero_rows
@@ -48,6 +49,16 @@ class Visibility:
     @property
     def is_timed(self) -> bool:
         return self.task.is_timed(self.fold)
+
+    @property
+    def benchmark(self) -> Benchmark | None:
+        """The rules of the dataset's leaderboard, if the fold is the one that they are for."""
+        return self.dataset.benchmark if self.fold.by == "public" else None
+
+    @property
+    def keeps_repeats(self) -> bool:
+        """Whether each row of a repeated link is an example of its own."""
+        return self.is_timed or self.benchmark is not None
 
     def of_stage(self, stage: Stage) -> View:
         """Return a stage's examples, and the graph and labels that they may see."""
@@ -94,7 +105,10 @@ class Visibility:
         known = self.scored("train")
         if hidden := self.task.hides_links(stage):
             held_out = np.concatenate([parts[part] for part in hidden])
-            graph = graph.keep_edges(~graph.joins(self.dataset.ends[held_out]))
+            if self.benchmark:
+                graph = graph.keep_edges(np.delete(np.arange(graph.num_edges), held_out))
+            else:
+                graph = graph.keep_edges(~graph.joins(self.dataset.ends[held_out]))
         elif self.task.scores_pairs and stage != "train":
             # Only a split that the user gives can have twins on both sides.
             twins = graph.twin_keys(examples.anchors)

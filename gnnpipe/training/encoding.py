@@ -22,7 +22,8 @@ def encode_views(
 ) -> tuple[dict[Stage, View], Objective, Schema]:
     view = views["train"]
     level, graph, training = view.level, view.graph, view.examples
-    objective = options.fit(training.labels, dataset.whole_classes, level == "link")
+    metric = dataset.benchmark.metric if dataset.benchmark else None
+    objective = options.fit(training.labels, dataset.whole_classes, level == "link", metric)
     if level == "node" and dataset.node_columns:
         refuse_label_copies(
             pick_rows(dataset.graph.x, training.ids), dataset.node_columns, training.labels

@@ -1,6 +1,7 @@
 """Metrics on arrays. Tied scores earn what a random order among them would, on average.
 
-They run every epoch, where scikit-learn's input checks would outlast the epoch itself.
+`strict_hits` and `ranks_among_own` follow the Open Graph Benchmark's rules for ties instead.
+Metrics run every epoch, where scikit-learn's input checks would outlast the epoch itself.
 """
 
 import numpy as np
@@ -50,6 +51,28 @@ def hits(positive: Array, scores: Array, k: int) -> float:
     """The share of positives that fewer than k negatives outrank."""
     above, tied = _beaten_by(positive, scores)
     return float(np.clip((k - above) / (tied + 1), 0, 1).mean())
+
+
+def strict_hits(positive: Array, scores: Array, k: int) -> float:
+    """Return the share of positives that score above the k-th best negative. A tie is a miss."""
+    above, tied = _beaten_by(positive, scores)
+    return float(np.mean(above + tied < k))
+
+
+def ranks_among_own(number: Array, scores: Array) -> Array:
+    """Return each positive's rank among its own negatives, where a tied one counts as half.
+
+    `number` is n for the n-th positive, from 1, and -n for its negatives.
+    """
+    owner, positive = np.abs(number).astype(np.intp), number > 0
+    own_score = np.zeros(owner.max() + 1, scores.dtype)
+    own_score[owner[positive]] = scores[positive]
+    rival = own_score[owner]
+    above, tied = (
+        np.bincount(owner[found & ~positive], minlength=len(own_score))
+        for found in (scores > rival, scores == rival)
+    )
+    return (1 + above + tied / 2)[owner[positive]]
 
 
 def r2(truth: Array, guess: Array) -> float:

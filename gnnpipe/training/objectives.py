@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -39,7 +39,9 @@ class ObjectiveOptions:
     balance: bool
     hits: tuple[Count, ...]
 
-    def fit(self, training: Array, whole_classes: bool, links: bool) -> "Objective":
+    def fit(
+        self, training: Array, whole_classes: bool, links: bool, benchmark_metric: str | None = None
+    ) -> "Objective":
         kind = (
             "ranking"
             if links
@@ -51,10 +53,15 @@ class ObjectiveOptions:
             raise UserError(
                 f"objective={kind} needs numbers, and the labels are text ('{training.flat[0]}')."
             )
-        return self.build(_KINDS[kind].measure(training))
+        return self.build(
+            replace(_KINDS[kind].measure(training), benchmark_metric=benchmark_metric)
+        )
 
     def build(self, labels: Labels) -> "Objective":
-        return _KINDS[labels.kind](labels, self)
+        objective = _KINDS[labels.kind](labels, self)
+        if (first := labels.benchmark_metric) in objective.metrics:
+            objective.metrics = {first: objective.metrics[first]} | objective.metrics
+        return objective
 
 
 class Objective(nn.Module, ABC):
@@ -220,17 +227,23 @@ def _f1(truth: Array, out: Array) -> float:
 
 
 class Ranking(Objective):
-    """Links against negatives."""
+    """Links against negatives.
+
+    A link's label is 1 and a negative's 0. Where each link has negatives of its own, the n-th
+    link's label is n and theirs -n, so that they find each other in batches of any order.
+    """
 
     def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
         super().__init__(labels, options)
-        named: dict[str, Metric] = {
-            "auroc": metrics.auroc,
-            "ap": metrics.average_precision,
-            "mrr": metrics.mrr,
+        own = labels.benchmark_metric or ""
+        kind, _, cutoff = own.partition("@")
+        cutoffs = [*options.hits, int(cutoff)] if kind == "hits" else options.hits
+        self.metrics = {
+            "auroc": partial(_rank, metrics.auroc),
+            "ap": partial(_rank, metrics.average_precision),
+            "mrr": _mrr,
         }
-        named |= {f"hits@{k}": partial(metrics.hits, k=k) for k in options.hits}
-        self.metrics = {name: partial(_rank, metric) for name, metric in named.items()}
+        self.metrics |= {f"hits@{k}": partial(_hits, k=k, strict=bool(own)) for k in cutoffs}
 
     @staticmethod
     def measure(training: Array) -> Labels:
@@ -240,11 +253,23 @@ class Ranking(Objective):
         return labels
 
     def loss(self, out: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(out.squeeze(1), target)
+        return F.binary_cross_entropy_with_logits(out.squeeze(1), target.clamp(0, 1))
 
 
 def _rank(metric: Metric, truth: Array, out: Array) -> float:
-    return metric(truth == 1, out[:, 0])
+    return metric(truth > 0, out[:, 0])
+
+
+def _mrr(truth: Array, out: Array) -> float:
+    if truth.min() < 0:
+        return float(np.mean(1 / metrics.ranks_among_own(truth, out[:, 0])))
+    return _rank(metrics.mrr, truth, out)
+
+
+def _hits(truth: Array, out: Array, k: int, strict: bool) -> float:
+    if truth.min() < 0:
+        return float(np.mean(metrics.ranks_among_own(truth, out[:, 0]) <= k))
+    return _rank(partial(metrics.strict_hits if strict else metrics.hits, k=k), truth, out)
 
 
 _KINDS: dict[LabelKind, type[Objective]] = {

@@ -25,6 +25,7 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
     "dataset=table": {"node_time": None, "edge_time": None, "label_delay": None},
     "dataset=file": {"node_time": None, "edge_time": None, "label_delay": None},
     "dataset=bitcoin_otc": {"label_delay": None},
+    "dataset=ogb": {"leaderboard": False},
     "dataset=custom": {"directed": None, "label_delay": None},
     "augment=known_labels": {"ends": False},
     "augment=spectral": {"regularize": 0},

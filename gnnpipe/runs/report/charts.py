@@ -30,7 +30,7 @@ def add_charts(page: Page, predictor: Predictor, metric: str) -> None:
         _residuals(page, truth[:, 0], out[:, 0], labels)
     elif labels.outputs == 1 or labels.kind == "multilabel":
         known = ~np.isnan(truth.ravel())
-        _ranking(page, truth.ravel()[known] == 1, out.ravel()[known])
+        _ranking(page, truth.ravel()[known] > 0, out.ravel()[known])
     _by_degree(page, view, out, fitted.objective.metrics[metric], metric)
     h = fitted.node_embeddings(
         view, np.inf if view.history is None else view.cutoffs(view.examples).min()
@@ -100,6 +100,9 @@ def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> No
     size = (graph.sizes if view.level == "graph" else np.diff(graph.undirected.neighbors.ptr))[
         anchors
     ].min(axis=1)
+    if view.level == "link" and view.examples.labels.min() < 0:
+        # A link that is ranked among its own negatives takes them along.
+        size = size[np.abs(view.examples.labels).astype(int) - 1]
     bucket = np.unique(np.quantile(size, np.linspace(0, 1, 7)[1:-1], method="lower")).searchsorted(
         size
     )
