@@ -101,7 +101,7 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
 def _describe(views: list[View]) -> str:
     view, graph = views[-1], views[-1].graph
     real = sum(
-        int(v.examples.labels.sum()) if v.level == "link" else len(v.examples) for v in views
+        int((v.examples.labels > 0).sum()) if v.level == "link" else len(v.examples) for v in views
     )
     seen = f"{'up to ' * (view.history is not None)}{graph.num_nodes:,} nodes and {graph.num_edges:,} edges"
     if len(graph.sizes) > 1:

@@ -8,6 +8,7 @@ import numpy as np
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset, Names, Rows
 from gnnpipe.data.molecules import from_smiles, is_sdf, read_sdf
+from gnnpipe.data.processed import processed_once
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import Feature, FeatureReader, as_one_array, say_columns
 from gnnpipe.data.tables.labels import read_labels
@@ -105,7 +106,8 @@ class Molecules(TableOptions):
         """Return the molecules and their rows, sorted so that the order of the rows has no effect."""
         ties = [column for a in values[::-1] if a is not None for column in np.atleast_2d(a.T)]
         order = np.lexsort([*ties, np.unique(smiles, return_inverse=True)[1]])
-        dataset, valid = from_smiles(smiles[order].tolist(), self.request.scaffolds)
+        given = smiles[order].tolist(), self.request.scaffolds
+        dataset, valid = processed_once(self.request.cache, given, lambda: from_smiles(*given))
         if len(invalid := np.sort(np.delete(order, valid)) + 1):
             shown = ", ".join(map(str, invalid[:_ROWS_NAMED])) + ", ..." * (
                 len(invalid) > _ROWS_NAMED
