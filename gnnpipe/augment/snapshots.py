@@ -65,7 +65,7 @@ def apply_to_snapshot(augment: Augment, state: Arrays, graph: Graph, time: float
         edge_time[: past.num_edges] = past.complete_at
     x = loaded(augmented.x)
     old_x = _with_width(loaded(graph.x), x.shape[1])
-    node_type = node_time = edge_x = weight = None
+    node_type = node_time = edge_x = weight = pos = None
     if augmented.node_type is not None:
         old_type = (
             np.zeros(graph.num_nodes, np.int8) if graph.node_type is None else graph.node_type
@@ -77,6 +77,8 @@ def apply_to_snapshot(augment: Augment, state: Arrays, graph: Graph, time: float
     if augmented.edge_x is not None:
         own = np.empty((later.num_edges, 0), np.float32) if later.edge_x is None else later.edge_x
         edge_x = np.concatenate([augmented.edge_x, _with_width(own, augmented.edge_x.shape[1])])
+    if graph.pos is not None and augmented.pos is not None:
+        pos = per_node(_with_width(graph.pos, augmented.pos.shape[1]), augmented.pos)
     if augmented.weight is not None:
         weight = np.append(augmented.weight, later.weights)
     return replace(
@@ -88,6 +90,7 @@ def apply_to_snapshot(augment: Augment, state: Arrays, graph: Graph, time: float
         edge_x=edge_x,
         node_type=node_type,
         node_time=node_time,
+        pos=pos,
         edge_time=np.append(edge_time, later.complete_at),
     )
 

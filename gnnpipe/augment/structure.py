@@ -36,8 +36,9 @@ class VirtualNode(Augment):
         node_type[moved] = 0 if graph.node_type is None else graph.node_type
         placement = sp.csr_array((np.ones(len(old), np.float32), (moved, old)), (count, len(old)))
         x = join_columns(placement @ loaded(graph.x), (node_type == VIRTUAL)[:, None])
+        pos = None if graph.pos is None else placement @ graph.pos
         grown = replace(
-            graph, node_ptr=node_ptr, edges=moved[graph.edges], x=x, node_type=node_type
+            graph, node_ptr=node_ptr, edges=moved[graph.edges], x=x, node_type=node_type, pos=pos
         )
         added = np.concatenate([spokes, spokes[:, ::-1]]) if graph.directed else spokes
         return _with_added(grown, added, marked=graph.edge_x is not None)

@@ -36,6 +36,7 @@ class Graph:
         guessed_direction: Whether only the look of the data says that edges are directed. An edge
             and its reverse are then twins, as repeats always are: they are hidden together.
         cache: Holds `neighbors` if they are large.
+        pos: [nodes, dimensions]: coordinates, for PyG's transforms. The model reads only `x`.
     """
 
     node_ptr: Array
@@ -49,6 +50,7 @@ class Graph:
     node_time: Array | None = None
     edge_time: Array | None = None
     guessed_direction: bool = False
+    pos: Array | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -154,6 +156,7 @@ class Graph:
             x=pick_rows(self.x, nodes),
             node_type=rows(self.node_type, nodes),
             node_time=rows(self.node_time, nodes),
+            pos=rows(self.pos, nodes),
         ), new_id
 
     def nodes_of(self, graphs: Array) -> Array:
