@@ -70,6 +70,7 @@ def _take_data(options: dict[str, Any], choose: bool) -> Any:
     """Remove data from `options`, leaving a mark in its place. With `choose`, name its source."""
     given = options.get("dataset", "")
     given = {"edges": given} if _is_frame(given) else given
+    given = given.tocoo() if hasattr(given, "tocoo") else given  # SciPy's dok_array is a dict
     if isinstance(given, str):
         return None
     if not isinstance(given, dict):

@@ -9,3 +9,4 @@ label_delay: null
 weight: null
 features: null
 ignore: []
+missing: null

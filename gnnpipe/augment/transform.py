@@ -16,7 +16,7 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Arrays
 
-_INPUTS = ("x", "edge_index", "edge_weight", "edge_attr")
+_INPUTS = ("x", "edge_index", "edge_weight", "edge_attr", "pos")
 _MAX_DENSE = 1 << 30
 
 
@@ -26,7 +26,10 @@ def as_augment(step: Any) -> Any:
 
 @dataclass
 class Transform(Augment):
-    """It sees one graph at a time, and no labels. Node attributes that it adds become features."""
+    """It sees one graph at a time, and no labels. Node attributes that it adds become features.
+
+    So does `pos`, if the transform replaces it.
+    """
 
     transform: BaseTransform
 
@@ -58,6 +61,7 @@ class Transform(Augment):
             np.stack([source[entries] - start, target]),
             rows(graph.weight, edge[entries]),
             rows(graph.edge_x, edge[entries]),
+            None if graph.pos is None else graph.pos[start:stop],
         )
         tensors = {
             key: torch.tensor(a) for key, a in zip(_INPUTS, arrays, strict=True) if a is not None
@@ -72,14 +76,18 @@ class Transform(Augment):
             RuntimeError,
             IndexError,
         ) as error:
-            raise UserError(f"The transform {name} fails on this graph: {error!r}") from error
+            raise UserError(
+                f"The transform {name} fails on graph {graph.graph_of[start]}, which has "
+                f"{stop - start:,} nodes and {len(target):,} entries in edge_index: {error!r}. It was "
+                f"given {', '.join(tensors)}{'' if 'pos' in tensors else ', and no pos'}. Give the data "
+                "what it needs, change its settings, or leave out graphs that are too small for it."
+            ) from error
         if not isinstance(data, Data) or data.num_nodes != stop - start:
             raise UserError(
                 f"A transform must keep the nodes, and {name} does not. See virtual_node."
             )
-        added = [
-            key for key in sorted(data.keys()) if key not in _INPUTS and data.is_node_attr(key)
-        ]
+        same = [*_INPUTS[:-1], *(["pos"] if data.pos is tensors.get("pos") else [])]
+        added = [key for key in sorted(data.keys()) if key not in same and data.is_node_attr(key)]
         columns = [
             data[key].reshape(stop - start, -1).float() for key in ("x", *added) if key in data
         ]

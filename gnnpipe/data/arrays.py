@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gnnpipe.data.dataset import Dataset, Rows
+from gnnpipe.console import say
+from gnnpipe.data.dataset import Dataset, Request, Rows
 from gnnpipe.data.edge_rows import graph_values, renumber, reverse_rows, sort_rows
+from gnnpipe.data.no_label import format1_marks, is_marked, plain_labels, usual_marks
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Level, distinct, rows
+from gnnpipe.graph import Level, rows
 from gnnpipe.hints import Array
 from gnnpipe.splits.split import STAGES, Split, Stage
 
@@ -20,24 +22,53 @@ PART_NAMES: dict[Stage, tuple[str, ...]] = {
 }
 
 
-def with_labels(dataset: Dataset, labels: Any, level: Level) -> Dataset:
-    """Attach labels given as an array, where an integer -1 beside 0 or more marks a missing one."""
-    count, labels = dataset.num_examples(level), np.asarray(labels)
-    if labels.ndim not in (1, 2) or len(labels) != count or labels.dtype.kind not in "biufUS":
+def with_labels(
+    dataset: Dataset, labels: Any, level: Level, marks: list[str] | None = None
+) -> Dataset:
+    """Attach labels given as an array. `marks`, or else the usual ones, stand for no label."""
+    labels, whole = _checked_labels(labels, level, dataset.num_examples(level))
+    absent = is_marked(labels, usual_marks(labels) if marks is None else marks)
+    if labels.dtype.kind == "U":
+        return replace(dataset, labels=np.where(absent, "", labels))
+    values = np.where(absent, np.nan, labels.astype(np.float64))
+    if np.isinf(values).any():
+        raise UserError(f"The label of {level} {np.argwhere(np.isinf(values))[0, 0]} is infinite.")
+    return replace(dataset, labels=values, whole_classes=whole)
+
+
+def read_labels(
+    dataset: Dataset, given: Any, request: Request, missing: list[str] | None
+) -> Dataset:
+    """Attach a user's labels, and print and record which values stand for no label."""
+    labels, _ = _checked_labels(given, request.level, dataset.num_examples(request.level))
+    marks = request.arrays.get("no_label") if missing is None else missing
+    if marks is None:
+        marks = format1_marks(labels) if request.format1 else usual_marks(labels)
+    if len(found := labels[is_marked(labels, marks)]):
+        say(
+            f"{len(found):,} label(s) of {', '.join(map(str, np.unique(found)))} count as missing. "
+            "To change that, list the values that do in dataset.missing."
+        )
+    elif missing is None and labels.dtype.kind != "U" and (labels == -999).any():
+        say("Labels of -999 count as values. If they are missing, set dataset.missing=[-999].")
+    return with_saved(with_labels(dataset, given, request.level, marks), no_label=marks)
+
+
+def with_saved(dataset: Dataset, **choices: Any) -> Dataset:
+    """Record choices that `Request.arrays` brings back when predicting."""
+    arrays = dataset.read_options.get("arrays", {}) | choices
+    return replace(dataset, read_options=dataset.read_options | {"arrays": arrays})
+
+
+def _checked_labels(given: Any, level: Level, count: int) -> tuple[Array, bool]:
+    """Return [examples] or [examples, targets], and whether they were given as integers."""
+    labels, whole = plain_labels(given)
+    if labels.ndim not in (1, 2) or len(labels) != count or labels.dtype.kind not in "biufU":
         raise UserError(
             f"task={level} needs a label for each of the {count:,} {level}s, but the labels are "
             f"{labels.dtype} of shape {list(labels.shape)}. Is the data meant for another task?"
         )
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.dtype.kind in "US":
-        return replace(dataset, labels=labels.astype(str))
-    whole, values = labels.dtype.kind != "f", labels.astype(np.float64)
-    if np.isinf(values).any():
-        raise UserError(f"The label of {level} {np.argwhere(np.isinf(values))[0, 0]} is infinite.")
-    if whole and values.min(initial=0) == -1 and distinct(labels).tolist() != [-1, 1]:
-        values[values == -1] = np.nan
-    return replace(dataset, labels=values, whole_classes=whole)
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels, whole
 
 
 def with_times(dataset: Dataset, level: Level, **times: Any) -> Dataset:

@@ -35,6 +35,8 @@ class Request:
         text_ids: When predicting: the id columns that held text in training.
         row_ids: Whether to read the id columns of each example's row.
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
+        arrays: When predicting: what training chose in reading PyG data or an `.npz` file.
+        format1: When predicting: whether release 0.1 or 0.2 trained the model, and read less.
     """
 
     level: Level
@@ -45,6 +47,12 @@ class Request:
     directed: bool | None = None
     text_ids: tuple[str, ...] = ()
     row_ids: bool = False
+    arrays: dict[str, Any] = field(default_factory=dict, hash=False)
+    format1: bool = False
+
+    @property
+    def is_predicting(self) -> bool:
+        return self.kinds is not None
 
 
 class Source:
@@ -171,7 +179,7 @@ class Dataset:
                 edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
-            "features": digest(*values, *(() if self.graph_x is None else (self.graph_x,))),
+            "features": digest(*values, *(a for a in (self.graph_x, graph.pos) if a is not None)),
             "labels": digest(self.labels),
             "times": digest(self.time, *(times if len(times) > 1 else ())),
         }

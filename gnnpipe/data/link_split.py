@@ -12,7 +12,7 @@ from gnnpipe.graph import Level
 from gnnpipe.hints import Array
 from gnnpipe.splits.split import Stage
 
-_PER_EDGE = {"edge_weight": 1.0, "edge_attr": 0.0}
+_PER_EDGE = {"edge_weight": 1.0, "weight": 1.0, "edge_attr": 0.0}
 
 
 def is_link_split(items: Sequence[Data]) -> bool:
@@ -23,8 +23,10 @@ def is_link_split(items: Sequence[Data]) -> bool:
     return scored and bool(torch.isin(*(_keys(item.edge_index) for item in items[1:])).all())
 
 
-def join_link_split(items: Sequence[Data], level: Level) -> tuple[Data, dict[Stage, Array]]:
-    """Return one `Data` with a mask for each part's edges, and the held-out parts' negatives."""
+def join_link_split(
+    items: Sequence[Data], level: Level
+) -> tuple[Data, dict[Stage, Array], list[str]]:
+    """Return one `Data` with a mask for each part, the held-out negatives, and the attributes lost."""
     if level != "link":
         raise UserError(
             f"These are the three results of RandomLinkSplit, which fit task=link. For task={level}, "
@@ -36,20 +38,25 @@ def join_link_split(items: Sequence[Data], level: Level) -> tuple[Data, dict[Sta
     val_links, test_links = _pairs(val, positive=True), _pairs(test, positive=True)
     if torch.isin(_keys(earlier), _keys(earlier.flip(0))).all():
         val_links, test_links = (torch.cat([p, p.flip(0)], 1) for p in (val_links, test_links))
-    joined = Data(
-        x=train.x, edge_index=torch.cat([earlier, test_links], 1), num_nodes=train.num_nodes
-    )
-    for name, blank in _PER_EDGE.items():
-        if name in test:
+    joined = Data(edge_index=torch.cat([earlier, test_links], 1), num_nodes=train.num_nodes)
+    lost = []
+    for name, value in test.items():
+        if name in joined or name.endswith(("edge_label", "edge_label_index")):
+            continue
+        if not test.is_edge_attr(name):
+            joined[name] = train[name]
+        elif name in _PER_EDGE:
             # RandomLinkSplit drops those of the test links.
-            padding = test[name].new_full((test_links.shape[1], *test[name].shape[1:]), blank)
-            joined[name] = torch.cat([test[name], padding])
+            padding = value.new_full((test_links.shape[1], *value.shape[1:]), _PER_EDGE[name])
+            joined[name] = torch.cat([value, padding])
+        else:
+            lost.append(name)
     joined.test_mask = torch.arange(joined.num_edges) >= earlier.shape[1]
     joined.val_mask = torch.isin(_keys(joined.edge_index), _keys(val_links)) & ~joined.test_mask
     joined.train_mask = ~(joined.val_mask | joined.test_mask)
     negatives: dict[Stage, Any] = {"val": val, "test": test}
     negatives = {s: _pairs(item, positive=False).T.int().numpy() for s, item in negatives.items()}
-    return joined.cpu(), {stage: pairs for stage, pairs in negatives.items() if len(pairs)}
+    return joined.cpu(), {stage: pairs for stage, pairs in negatives.items() if len(pairs)}, lost
 
 
 def _keys(pairs: Tensor) -> Tensor:

@@ -8,14 +8,21 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gnnpipe.data.arrays import as_undirected, given_splits, with_labels, with_times
+from gnnpipe.console import say
+from gnnpipe.data.arrays import as_undirected, given_splits, read_labels, with_times
 from gnnpipe.data.dataset import Dataset, Request, make_graph
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Array
 
 
-def read_npz(path: Path, label: str | None, directed: bool | None, request: Request) -> Dataset:
+def read_npz(
+    path: Path,
+    label: str | None,
+    directed: bool | None,
+    missing: list[str] | None,
+    request: Request,
+) -> Dataset:
     """Undirected unless `directed`; an edge list that holds every reverse is read as one edge each."""
     level = request.level
     try:
@@ -25,7 +32,7 @@ def read_npz(path: Path, label: str | None, directed: bool | None, request: Requ
         raise
     except (ValueError, TypeError, EOFError, BadZipFile) as error:
         raise UserError(f"{path} is not an .npz file of plain arrays: {error}") from error
-    for name in filter(None, ["edges", label]):
+    for name in filter(None, ["edges", None if request.is_predicting else label]):
         if name.lower() not in arrays:
             raise unknown(f"array in {path.name},", name, arrays)
 
@@ -49,15 +56,24 @@ def read_npz(path: Path, label: str | None, directed: bool | None, request: Requ
     columns = {name: a for name, a in arrays.items() if a.shape == (count,)}
     times = {of: arrays.get(f"{of}_times") for of in ("node", "edge")}
     dataset = with_times(Dataset(graph, columns=columns), level, **times)
+    used = {"edges", "node_features", "edge_weights", "edge_features", request.split_column}
+    used |= set() if dataset.time is None else {"node_times", "edge_times"}
     if level != "link" and label in arrays:
-        dataset = with_labels(dataset, arrays[label], level)
+        dataset = read_labels(dataset, arrays[label], request, missing)
+        used.add(label)
 
     def masks(part: str) -> Array | None:
-        found = arrays.get(f"{part}_masks", arrays.get(f"{part}_mask"))
-        fits = found is not None and (level == "node" or found.shape[-1:] == (count,))
-        return found if fits else None
+        name = f"{part}_masks" if f"{part}_masks" in arrays else f"{part}_mask"
+        if name not in arrays or (level != "node" and arrays[name].shape[-1:] != (count,)):
+            return None
+        used.add(name)
+        return arrays[name]
 
     dataset = replace(dataset, public=given_splits(masks, count))
+    if unused := [name for name in arrays if name not in used]:
+        say(
+            f"{path.name}: left out (not among the arrays that task={level} reads): {', '.join(unused)}"
+        )
     return dataset if directed else as_undirected(dataset, level)
 
 

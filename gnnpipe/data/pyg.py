@@ -1,148 +1,154 @@
 """From PyG's `Data` objects to a `Dataset`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-import torch
-from torch_geometric.data import Data
-
-from gnnpipe.data.arrays import as_undirected, given_splits, keep_one_way, with_labels, with_times
-from gnnpipe.data.dataset import Dataset, make_graph
+from gnnpipe.console import say
+from gnnpipe.data.arrays import as_undirected, keep_one_way, read_labels, with_labels, with_saved
+from gnnpipe.data.dataset import Dataset, Request, make_graph
 from gnnpipe.data.edge_rows import is_written_both_ways, reverse_rows
 from gnnpipe.data.link_split import is_link_split, join_link_split
-from gnnpipe.errors import UserError
-from gnnpipe.graph import Level, offsets
-from gnnpipe.hints import Array, Arrays
-
-_PART_ENDINGS = "mask", "idx", "index", "indices"
+from gnnpipe.data.object_options import ObjectOptions
+from gnnpipe.data.pyg_examples import label_array, usual_label, with_times_and_splits
+from gnnpipe.data.pyg_graphs import EDGE_SOURCES, PygGraphs, list_items, read_graphs
+from gnnpipe.data.pyg_inputs import (
+    Inputs,
+    choose_inputs,
+    positions,
+    replayed_inputs,
+    standard_inputs,
+    with_inputs,
+)
+from gnnpipe.errors import UserError, unknown
+from gnnpipe.graph import Level
+from gnnpipe.hints import Array
+from gnnpipe.splits.split import Stage
 
 
 def from_pyg(source: Any, level: Level, directed: bool | None = None) -> Dataset:
-    """Read one `Data`, or a PyG dataset or list of them. The task says which level `y` describes.
+    """Convert PyG data that gnnpipe made itself. It takes PyG's standard attributes, and prints nothing.
 
     Unless `directed` says otherwise, the graph is undirected if its edges are listed both ways.
     """
-    items = (
-        list(source)
-        if hasattr(source, "__getitem__") and not hasattr(source, "stores")
-        else [source]
-    )
-    if not items or not all(isinstance(item, Data) for item in items):
-        found = type(items[0]).__name__ if items else "nothing"
-        raise UserError(
-            f"A dataset must give PyG Data objects of one node type; this gives {found}."
-        )
+    graphs = read_graphs(list_items(source), level)
+    dataset = with_inputs(_bare(graphs), graphs, standard_inputs(graphs), level)
+    if labels := usual_label(graphs, level):
+        dataset = with_labels(dataset, label_array(graphs, labels, level), level)
+    return _with_direction(with_times_and_splits(dataset, graphs, level, {})[0], level, directed)
+
+
+def read_pyg(source: Any, request: Request, options: ObjectOptions) -> Dataset:
+    """Read a user's `Data`, or a PyG dataset or list of them, and print what each attribute became."""
+    level, items = request.level, list_items(source)
+    negatives: dict[Stage, Array] = {}
+    reasons: dict[str, str] = {}
     if is_link_split(items):
-        joined, negatives = join_link_split(items, level)
-        return replace(from_pyg(joined, level, directed), negatives=negatives)
-    node_ptr = offsets([_num_nodes(item, level) for item in items])
-    edges = [
-        _array(item.edge_index).T + start
-        for item, start in zip(items, node_ptr, strict=False)
-        if item.edge_index is not None
-    ]
-    graph = make_graph(
-        node_ptr,
-        np.concatenate(edges) if edges else [],
-        directed=True,
-        x=_joined(items, "x"),
-        weight=_joined(items, "edge_weight"),
-        edge_x=_joined(items, "edge_attr"),
-    )
-    dataset = _annotated(Dataset(graph), items, level)
-    if directed is not None:
-        return dataset if directed else as_undirected(dataset, level)
-    if level in ("edge", "link"):
-        if (
-            is_written_both_ways(dataset.graph)
-            or not (graph.edges[:, 0] != graph.edges[:, 1]).any()
-        ):
-            return as_undirected(dataset, level)
-    elif (reverse := reverse_rows(graph, dataset.graph.edge_time)) is not None:
-        return keep_one_way(dataset, reverse, level)
+        joined, negatives, lost = join_link_split(items, level)
+        items, reasons = [joined], dict.fromkeys(lost, "RandomLinkSplit drops those of test links")
+    given = read_graphs(items, level, ["edge_index"] if request.format1 else EDGE_SOURCES)
+    if not request.is_predicting:
+        _check_names(given, options, level)
+    ignored = [name for name in options.ignore or () if name in given.values]
+    graphs = given.without(set(ignored) - {request.split_column})
+    dataset = _bare(given, with_positions=not request.format1)
+
+    labels = options.labels or usual_label(graphs, level)
+    dataset, roles = with_times_and_splits(dataset, graphs, level, options.times)
+    if labels and level != "link" and set(labels) <= set(graphs.values):
+        values = label_array(graphs, labels, level)
+        dataset = read_labels(dataset, values, request, options.missing)
+        roles = dict.fromkeys(labels, "label") | roles
+    if request.split_column in dataset.columns:
+        roles.setdefault(str(request.split_column), "split")
+
+    if request.is_predicting:
+        inputs = _trained_inputs(graphs, request, options)
+        reasons |= dict.fromkeys(graphs.values, "not used in training")
+    else:
+        _check_roles(roles, options)
+        free = graphs.without(set(roles) - {*(options.features or ()), options.weight})
+        inputs, left_out = choose_inputs(free, dataset, level, options.features, options.weight)
+        reasons |= left_out
+    dataset = with_saved(with_inputs(dataset, graphs, inputs, level), inputs=asdict(inputs))
+    _report(graphs, inputs, roles, reasons | dict.fromkeys(ignored, "in dataset.ignore"))
+
+    dataset = replace(dataset, negatives=negatives)
+    if options.directed is not None or request.directed is None or level not in ("edge", "link"):
+        return _with_direction(dataset, level, options.directed)
+    # New data takes the direction that was guessed in training.
+    dataset = _with_direction(dataset, level, request.directed)
     return replace(dataset, graph=replace(dataset.graph, guessed_direction=True))
 
 
-def _annotated(dataset: Dataset, items: Sequence[Data], level: Level) -> Dataset:
-    first, count = items[0], dataset.num_examples(level)
-    if level != "link":
-        # Beside an edge_label_index, edge_label describes other pairs than the graph's edges.
-        has_own = level == "edge" and "edge_label" in first and "edge_label_index" not in first
-        if (labels := _joined(items, "edge_label" if has_own else "y")) is not None:
-            dataset = with_labels(dataset, labels, level)
-
-    inputs = {"x", "y", "edge_index", "edge_weight", "edge_attr", "edge_label", "num_nodes"}
-    found = {name: _joined(items, name) for name in sorted(set(first.keys()) - inputs)}
-    others = {name: values for name, values in found.items() if values is not None}
-    return replace(
-        with_times(dataset, level, **_times(others, dataset, level)),
-        columns={name: values for name, values in others.items() if values.shape == (count,)},
-        public=given_splits(lambda part: _part(others, items, part, dataset, level), count),
-    )
+def _bare(graphs: PygGraphs, with_positions: bool = True) -> Dataset:
+    graph = make_graph(graphs.node_ptr, graphs.edges, directed=True)
+    return Dataset(replace(graph, pos=positions(graphs) if with_positions else None))
 
 
-def _times(attributes: Arrays, dataset: Dataset, level: Level) -> Arrays:
-    """Return the times by level. A plain `time` belongs to the first level whose size it has."""
-    levels: list[Level] = ["edge" if level == "link" else level, "node", "edge"]
-    times = {of: attributes[f"{of}_time"] for of in levels if f"{of}_time" in attributes}
-    if (time := attributes.get("time")) is not None:
-        fitting = [of for of in levels if of not in times and len(time) == dataset.num_examples(of)]
-        times |= dict.fromkeys(fitting[:1], time)
-    return {str(of): time for of, time in times.items()}
+def _with_direction(dataset: Dataset, level: Level, directed: bool | None) -> Dataset:
+    graph = dataset.graph
+    if directed is not None:
+        return dataset if directed else as_undirected(dataset, level)
+    if level in ("edge", "link"):
+        if is_written_both_ways(graph) or not (graph.edges[:, 0] != graph.edges[:, 1]).any():
+            return as_undirected(dataset, level)
+    elif (reverse := reverse_rows(graph, graph.edge_time)) is not None:
+        return keep_one_way(dataset, reverse, level)
+    return replace(dataset, graph=replace(graph, guessed_direction=True))
 
 
-def _part(
-    attributes: Arrays, items: Sequence[Data], part: str, dataset: Dataset, level: Level
-) -> Array | None:
-    """Return a part's masks or ids, unless they describe another level than the task's."""
-    name = next((n for end in _PART_ENDINGS if (n := f"{part}_{end}") in attributes), None)
-    if name is None:
-        return None
-    given = attributes[name]
-    if (
-        given.dtype.kind in "iu"
-        and given.ndim == 1
-        and (given.max(initial=0) > 1 or len(given) < 3)
-    ):
-        # By PyG's custom, such numbers are nodes'. A graph with edge labels may number its edges.
-        if level == "node" and len(items) > 1:
-            starts = dataset.graph.node_ptr[:-1].repeat([len(item[name]) for item in items])
-            return given + starts
-        return given if level == "node" or (level == "edge" and len(items) == 1) else None
-    levels: tuple[Level, ...] = ("node", "edge", "graph")
-    of_others = {dataset.num_examples(of) for of in levels} - {dataset.num_examples(level)}
-    return None if given.shape[0] in of_others else given.T
+def _trained_inputs(graphs: PygGraphs, request: Request, options: ObjectOptions) -> Inputs:
+    if "inputs" not in request.arrays:
+        return standard_inputs(graphs)
+    trained = Inputs(**request.arrays["inputs"])
+    if options.features is not None and set(options.features) != set(trained.features):
+        raise UserError(
+            f"The model was trained with the features {list(trained.features)}. To use others, "
+            "train again."
+        )
+    return replayed_inputs(graphs, trained)
 
 
-def _num_nodes(item: Data, level: Level) -> int:
-    # PyG would go by the largest id in edge_index, and miss trailing isolated nodes.
-    if "num_nodes" not in item and item.x is None and level == "node" and item.y is not None:
-        return len(item.y)
-    return int(item.num_nodes or 0)
+def _check_names(graphs: PygGraphs, options: ObjectOptions, level: Level) -> None:
+    """Refuse options that name no attribute, or that could have no effect."""
+    used = [*options.labels, *options.times.values(), *(options.features or ()), options.weight]
+    for name in filter(None, [*used, *(options.ignore or ())]):
+        if name == graphs.edges_from:
+            raise UserError(f"'{name}' holds the edges, so no dataset option can name it.")
+        if name not in graphs.values:
+            raise unknown("attribute", name, graphs.values)
+        if name in used and name in (options.ignore or ()):
+            raise UserError(f"'{name}' is in dataset.ignore and in another option. Keep one.")
+    if level == "link" and (options.labels or options.missing is not None):
+        raise UserError("task=link has no labels. Leave out dataset.label and dataset.missing.")
 
 
-def _array(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return np.atleast_1d(value)
-    value = value.detach().cpu()
-    if value.layout == torch.strided:
-        return np.atleast_1d((value.float() if value.dtype == torch.bfloat16 else value).numpy())
-    entries = value.to_sparse_coo().coalesce()
-    return sp.csr_array((entries.values().numpy(), entries.indices().numpy()), shape=value.shape)
+def _check_roles(roles: dict[str, str], options: ObjectOptions) -> None:
+    for name in filter(None, [*(options.features or ()), options.weight]):
+        if roles.get(name) == "label":
+            raise UserError(f"The label '{name}' cannot also be a weight or a feature.")
+    for key, name in options.times.items():
+        if roles.get(name) != "time":
+            raise UserError(
+                f"dataset.{key}={name} has no effect, since the task's examples have no time. Name "
+                "an attribute with a value for each of them in dataset.time."
+            )
 
 
-def _joined(items: Sequence[Data], name: str) -> Any:
-    if name not in items[0]:
-        return None
-    try:
-        parts = [_array(item[name]) for item in items]
-        if len(parts) == 1:
-            return parts[0]
-        return sp.vstack(parts) if sp.issparse(parts[0]) else np.concatenate(parts)
-    except (KeyError, ValueError) as error:
-        if name in ("x", "y", "edge_weight", "edge_attr", "edge_label"):
-            raise UserError(f"Every graph needs '{name}' of the same width: {error}") from error
-        return None
+def _report(
+    graphs: PygGraphs, inputs: Inputs, roles: dict[str, str], reasons: dict[str, str]
+) -> None:
+    used = [(graphs.edges_from, "edges"), (inputs.weight, "weight")]
+    used += [*((name, f"{of} features") for name, of in inputs.features.items()), *roles.items()]
+    say("Attributes: " + "; ".join(_grouped([(name, role) for name, role in used if name])))
+    unused = [
+        (name, f"left out ({why})") for name, why in reasons.items() if name not in dict(used)
+    ]
+    for line in _grouped(unused):
+        say(f"  {line}")
+
+
+def _grouped(titled: list[tuple[str, str]]) -> list[str]:
+    """Return "title: name, name" for each title."""
+    titles = dict.fromkeys(title for _, title in titled)
+    return [f"{title}: {', '.join(n for n, own in titled if own == title)}" for title in titles]

@@ -3,31 +3,33 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from torch_geometric.data import Dataset as PyGDataset
 
-from gnnpipe.config import IN_MEMORY, Config, bind, checked, locate
+from gnnpipe.config import IN_MEMORY, Config, bind, locate
 from gnnpipe.data.dataset import Dataset, Request, Source
 from gnnpipe.data.durations import read_label_delay
-from gnnpipe.data.pyg import from_pyg
+from gnnpipe.data.object_options import ObjectOptions
+from gnnpipe.data.objects import is_networkx, read_object
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError
 from gnnpipe.lazy import loaded
+
+_OBJECT_KEYS = [field.name for field in fields(ObjectOptions)]
 
 
 def read_dataset(section: Config, given: Any, request: Request, store: Store) -> Dataset:
     """Read the dataset that `section` describes, or else `given`.
 
-    `given` is PyG data or a `Dataset`; or else None, or DataFrames for the section's keys.
+    `given` is a graph object or a `Dataset`; or else None, or DataFrames for the section's keys.
     """
-    directed = checked("dataset.directed", section.get("directed"), bool | None)
     if given is None or isinstance(given, dict):
         with _opened(section, given or {}, request, store) as source:
-            dataset = _converted(source, request, directed)
+            dataset = read_object(source, request, _object_options(section, source))
     else:
-        dataset = _converted(given, request, directed)
+        dataset = read_object(given, request, _object_options(section, given))
     if (delay := section.get("label_delay")) is not None:
         dataset = replace(dataset, label_delay=read_label_delay(delay, dataset))
     x, cache = dataset.graph.x, request.cache
@@ -35,14 +37,16 @@ def read_dataset(section: Config, given: Any, request: Request, store: Store) ->
     return replace(dataset, graph=replace(dataset.graph, x=x, cache=cache))
 
 
-def _converted(source: Any, request: Request, directed: bool | None) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
-    if directed is not None or request.directed is None or request.level not in ("edge", "link"):
-        return from_pyg(source, request.level, directed)
-    # New data takes the direction that was guessed in training.
-    dataset = from_pyg(source, request.level, request.directed)
-    return replace(dataset, graph=replace(dataset.graph, guessed_direction=True))
+def _object_options(section: Config, source: Any) -> ObjectOptions:
+    """Return the keys that are about the object, and not for the `_target_` that makes it."""
+    keys = {key: section[key] for key in _OBJECT_KEYS if section.get(key) is not None}
+    # A model that was trained on a file reads a NetworkX graph by the file's keys.
+    of_file = str(section["_target_"]).startswith("gnnpipe.") and is_networkx(source)
+    if keys and section["_target_"] != IN_MEMORY and not of_file:
+        taken = set(inspect.signature(locate(section, "dataset")).parameters)
+        taken -= set() if isinstance(source, Dataset) else {"directed"}
+        keys = {key: value for key, value in keys.items() if key not in taken}
+    return bind(keys, "dataset", ObjectOptions)()
 
 
 @contextmanager
@@ -63,8 +67,8 @@ def _opened(
 
 
 def _is_for(target: Any, key: str, value: Any) -> bool:
-    """Return whether the source takes this key. Two apply to whatever it gives."""
-    if key not in ("directed", "label_delay"):
+    """Return whether the source takes this key. Some apply to whatever it gives."""
+    if key not in (*_OBJECT_KEYS, "label_delay"):
         return True
     parameter = inspect.signature(target).parameters.get(key)
     return parameter is not None and (value is not None or parameter.default is parameter.empty)

@@ -60,6 +60,8 @@ class FittedModel:
             directed=self.trained_on["directed"],
             text_ids=tuple(self.trained_on["read_options"].get("text_ids", ())),
             row_ids=True,
+            arrays=self.trained_on["read_options"].get("arrays", {}),
+            format1=self.trained_on["format"] == 1,
         )
 
     def checked(self, dataset: Dataset, has_same_nodes: bool) -> Dataset:

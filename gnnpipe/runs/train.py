@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from gnnpipe import config as configs
+from gnnpipe.augment.transform import Transform
 from gnnpipe.config import Config
 from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
@@ -72,6 +73,7 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         dataset = ranks.in_turn(lambda: pipeline.load(source))
         dataset = old.as_read_then(dataset, pipeline) if old else dataset
         display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
+        check_edges(dataset, pipeline)
         folds = pipeline.split(dataset)
         plan = plan_fits(folds, options.runs, options.fold)
 
@@ -118,6 +120,17 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
         result = ranks.lead(folder.read_result)
         display.show_result(result)
     return Run(folder.path, result, first.model)
+
+
+def check_edges(dataset: Dataset, pipeline: Pipeline) -> None:
+    """Refuse data without any edge, unless a PyG transform such as KNNGraph may add some."""
+    may_add = any(isinstance(step, Transform) for step in pipeline.typed_chain.once.values())
+    if not dataset.graph.num_edges and (pipeline.task.scores_pairs or not may_add):
+        raise UserError(
+            "The data has no edges, so a GNN has nothing to pass messages along. Check the table of "
+            "edges or, in PyG data, give edge_index, adj_t or face. For points, add a transform that "
+            "joins them, such as torch_geometric.transforms.KNNGraph."
+        )
 
 
 def _begun_chain(pipeline: Pipeline, index: int) -> Config | None:

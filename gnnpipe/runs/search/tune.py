@@ -22,7 +22,7 @@ from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.format1_data import as_released
 from gnnpipe.runs.result import summarize
-from gnnpipe.runs.train import plan_fits, train
+from gnnpipe.runs.train import check_edges, plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress
 from gnnpipe.training.objectives import LOWER_IS_BETTER
 
@@ -65,6 +65,7 @@ def tune(arguments: Sequence[str]) -> Path:
     space = _space(options.space, spaces["all"] | spaces[pipeline.task.level], base)
     dataset = pipeline.load()
     display.show_data(pipeline.config["names"]["dataset"], dataset, pipeline.task.level)
+    check_edges(dataset, pipeline)
     folds = pipeline.split(dataset)
     used = sorted(
         {fold for _, fold in plan_fits(folds, pipeline.options.runs, pipeline.options.fold)}
