@@ -80,6 +80,11 @@ class Names:
         return self.titles.get(part, part)
 
 
+def id_texts(ids: Array) -> Array:
+    """Return ids as text. NumPy's own conversion refuses tuples, which NetworkX allows as nodes."""
+    return np.array(list(map(str, ids)), str) if ids.dtype.kind == "O" else ids.astype(str)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The user's table of examples, in its own order.

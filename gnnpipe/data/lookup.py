@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.dataset import Dataset, id_texts
 from gnnpipe.graph import Level
 from gnnpipe.hints import Array
 
@@ -18,7 +18,7 @@ def find_examples(dataset: Dataset, level: Level, entries: list[Any]) -> Array:
     names = {"node": dataset.names.nodes, "graph": dataset.names.graphs}.get(level)
     count, rows = dataset.num_examples(level), dataset.rows
     example = np.arange(count) if rows is None else rows.example
-    has_numeric_ids = names is not None and np.char.isdigit(names.astype(str)).any()
+    has_numeric_ids = names is not None and np.char.isdigit(id_texts(names)).any()
     if all(type(entry) is int for entry in entries) and not has_numeric_ids:
         if outside := [entry for entry in entries if not 0 <= entry < len(example)]:
             raise LookupError(f"there is no row {outside[0]}; they go from 0 to {len(example) - 1}")

@@ -225,6 +225,11 @@ def test_networkx_nodes_come_back_as_they_were_given(name):
     assert "new" not in set(table["part"])
 
 
+def test_pairs_name_tuple_nodes_by_their_text():
+    grid, pairs = nx.grid_2d_graph(6, 6), pd.DataFrame({"source": ["(0, 0)"], "target": ["(1, 1)"]})
+    assert len(train(grid, "task=link").predict(dataset=grid, pairs=pairs)) == 1
+
+
 def test_networkx_classes_state_direction_and_parallel_edges():
     edges = [("a", "b", {"label": 0}), ("a", "b", {"label": 1}), ("b", "c", {"label": 1})]
     dataset = load(nx.MultiDiGraph(edges), "task=edge", request=Request("edge", row_ids=True))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gnnpipe.data.dataset import Dataset, Request
+from gnnpipe.data.dataset import Dataset, Request, id_texts
 from gnnpipe.data.durations import looks_like_unix_time
 from gnnpipe.data.schema import Column
 from gnnpipe.data.tables import roles
@@ -44,7 +44,7 @@ def read_pairs(
     spelling = Spelling(settings.get("decimal"), settings.get("day_first"))
     features = [column.name for column in dataset.edge_columns]
     graph, names = dataset.graph, dataset.names
-    ids = (np.arange(graph.num_nodes) if names.nodes is None else names.nodes).astype(str)
+    ids = id_texts(np.arange(graph.num_nodes) if names.nodes is None else names.nodes)
     titles = [names.title(part) for part in ("src", "dst")]
     expected = roles.HEADER_WORDS | set(map(simplified, [*titles, *features, names.title("time")]))
     with reading() as reader:
