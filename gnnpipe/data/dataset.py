@@ -37,6 +37,8 @@ class Request:
         classes: When predicting: the model's classes.
         row_ids: Whether to read the id columns of each example's row.
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
+        arrays: When predicting: what training chose in reading PyG data or an `.npz` file.
+        format1: When predicting: whether release 0.1 or 0.2 trained the model, and read less.
     """
 
     level: Level
@@ -46,9 +48,15 @@ class Request:
     scaffolds: bool = False
     directed: bool | None = None
     text_ids: tuple[str, ...] = ()
-    formats: dict[str, dict[str, dict[str, Any]]] | None = None
+    formats: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict, hash=False)
     classes: tuple[Any, ...] | None = None
     row_ids: bool = False
+    arrays: dict[str, Any] = field(default_factory=dict, hash=False)
+    format1: bool = False
+
+    @property
+    def is_predicting(self) -> bool:
+        return self.kinds is not None
 
 
 class Source:
@@ -74,6 +82,11 @@ class Names:
 
     def title(self, part: str) -> str:
         return self.titles.get(part, part)
+
+
+def id_texts(ids: Array) -> Array:
+    """Return ids as text. NumPy's own conversion refuses tuples, which NetworkX allows as nodes."""
+    return np.array(list(map(str, ids)), str) if ids.dtype.kind == "O" else ids.astype(str)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +210,7 @@ class Dataset:
                 edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
-            "features": digest(*values, *texts, *(() if self.graph_x is None else (self.graph_x,))),
+            "features": digest(*values, *texts, *(a for a in (self.graph_x, graph.pos) if a is not None)),
             "labels": digest(self.labels),
             "times": digest(self.time, *times),
         }

@@ -62,6 +62,8 @@ class FittedModel:
             formats=options.get("formats", {}),
             classes=self.schema.labels.classes,
             row_ids=True,
+            arrays=self.trained_on["read_options"].get("arrays", {}),
+            format1=self.trained_on["format"] == 1,
         )
 
     def checked(self, dataset: Dataset, has_same_nodes: bool) -> Dataset:

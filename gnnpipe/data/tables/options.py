@@ -33,7 +33,7 @@ class TableOptions(Source):
 
     def spelling(self, role: Role) -> Spelling:
         """Return a reader of one table's cells, which knows their notation in training."""
-        formats = deepcopy((self.request.formats or {}).get(role, {}))
+        formats = deepcopy(self.request.formats.get(role, {}))
         return Spelling(self.decimal, self.day_first, formats)
 
     def open(self, reader: Reader, source: Any, role: str) -> Table:
