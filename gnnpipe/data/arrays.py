@@ -130,11 +130,17 @@ def given_splits(find: Callable[[str], Array | None], count: int) -> list[Split]
     return splits
 
 
+def is_id_list(given: Array) -> bool:
+    """Return whether a part is given as one list of numbers, and not as a mask."""
+    is_one_list = given.ndim == 1 or (given.ndim == 2 and len(given) == 1)
+    return is_one_list and given.dtype.kind in "iu" and (given.max(initial=0) > 1 or given.size < 3)
+
+
 def _as_masks(given: Array, stage: Stage, count: int) -> Array:
     if given.ndim in (1, 2) and given.shape[-1] == count and np.isin(given, (0, 1)).all():
         return np.atleast_2d(given).astype(bool)
-    if given.ndim == 1 and given.dtype.kind in "iu" and ((given >= 0) & (given < count)).all():
-        return np.bincount(given.astype(np.int64), minlength=count)[None] > 0
+    if is_id_list(given) and ((given >= 0) & (given < count)).all():
+        return np.bincount(given.ravel().astype(np.int64), minlength=count)[None] > 0
     raise UserError(
         f"The {stage} part must be a mask over the {count:,} examples, or a list of their numbers "
         f"from 0, not {given.dtype} of shape {list(given.shape)}."

@@ -210,7 +210,9 @@ class Dataset:
                 edges if names is None else "\0".join(map(str, names)),
             ),
             "edges": edges if self.pairs is None else digest(edges, self.pairs),
-            "features": digest(*values, *texts, *(a for a in (self.graph_x, graph.pos) if a is not None)),
+            "features": digest(
+                *values, *texts, *(a for a in (self.graph_x, graph.pos) if a is not None)
+            ),
             "labels": digest(self.labels),
             "times": digest(self.time, *times),
         }

@@ -1,5 +1,6 @@
 """The three results of PyG's `RandomLinkSplit`, as one graph with their split and negatives."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ def is_link_split(items: Sequence[Data]) -> bool:
     """Return whether these are one graph three times, each with other pairs to score."""
     if len(items) != 3 or len({item.num_nodes for item in items}) > 1:
         return False
-    scored = all("edge_label_index" in item or "pos_edge_label_index" in item for item in items)
+    scored = all(map(_label_key, items))
     return scored and bool(torch.isin(*(_keys(item.edge_index) for item in items[1:])).all())
 
 
@@ -39,9 +40,9 @@ def join_link_split(
     if torch.isin(_keys(earlier), _keys(earlier.flip(0))).all():
         val_links, test_links = (torch.cat([p, p.flip(0)], 1) for p in (val_links, test_links))
     joined = Data(edge_index=torch.cat([earlier, test_links], 1), num_nodes=train.num_nodes)
-    lost = []
+    lost, key = [], str(_label_key(test))
     for name, value in test.items():
-        if name in joined or name.endswith(("edge_label", "edge_label_index")):
+        if name in joined or re.fullmatch(rf"(pos_|neg_)?{re.escape(key)}(_index)?", name):
             continue
         if not test.is_edge_attr(name):
             joined[name] = train[name]
@@ -63,8 +64,16 @@ def _keys(pairs: Tensor) -> Tensor:
     return pairs[0].long() << 32 | pairs[1]
 
 
+def _label_key(item: Data) -> str | None:
+    """Return the `key` that RandomLinkSplit was given, by default `edge_label`."""
+    labelled = (name for name in item.to_dict() if f"{name}_index" in item and name != "edge")
+    key = next(labelled, None)
+    return None if key is None else re.sub("^(pos|neg)_", "", key)
+
+
 def _pairs(item: Data, positive: bool) -> Tensor:
-    if "edge_label_index" in item:
-        return item.edge_label_index[:, (item.edge_label != 0) == positive].cpu()
-    name = "pos_edge_label_index" if positive else "neg_edge_label_index"
+    key = _label_key(item)
+    if f"{key}_index" in item:
+        return item[f"{key}_index"][:, (item[key] != 0) == positive].cpu()
+    name = f"{'pos' if positive else 'neg'}_{key}_index"
     return (item[name] if name in item else item.edge_index[:, :0]).cpu()

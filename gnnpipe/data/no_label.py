@@ -1,4 +1,4 @@
-"""The values that stand for "no label" in an array of labels."""
+"""The values that stand for "no label", and how an array of labels shows which it uses."""
 
 from contextlib import suppress
 from numbers import Integral, Real
@@ -8,8 +8,12 @@ import numpy as np
 
 from gnnpipe.hints import Array
 
-_WORDS = ["n/a", "#n/a", "nan", "null", "?"]
-_NUMBERS = ["-1", "-100", "-999"]
+# In lower case. The first are never classes, and the others unless the user says so.
+NEVER_CLASSES = ["", "n/a", "#n/a", "nan", "null", "?"]
+USUAL_WORDS = ["\\n", "<na>", "-", "--", "unknown", "unlabeled", "unlabelled", "missing"]
+USUAL_NUMBERS = [-1, -99, -100, -999, -9999]
+
+_WORDS, _NUMBERS = [*NEVER_CLASSES[1:], *USUAL_WORDS], list(map(str, USUAL_NUMBERS))
 
 
 def plain_labels(given: Any) -> tuple[Array, bool]:

@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from gnnpipe.console import say
-from gnnpipe.data.arrays import as_undirected, given_splits, read_labels, with_times
+from gnnpipe.data.arrays import as_undirected, given_splits, is_id_list, read_labels, with_times
 from gnnpipe.data.dataset import Dataset, Request, make_graph
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph.cache import Cache
@@ -64,7 +64,15 @@ def read_npz(
 
     def masks(part: str) -> Array | None:
         name = f"{part}_masks" if f"{part}_masks" in arrays else f"{part}_mask"
-        if name not in arrays or (level != "node" and arrays[name].shape[-1:] != (count,)):
+        if name not in arrays:
+            return None
+        # Masks over the nodes are no split of edges.
+        is_of_nodes = (
+            "node_labels" in arrays
+            if is_id_list(arrays[name])
+            else arrays[name].shape[-1:] != (count,)
+        )
+        if level != "node" and is_of_nodes:
             return None
         used.add(name)
         return arrays[name]

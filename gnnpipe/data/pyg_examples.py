@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnnpipe.data.arrays import given_splits, with_times
+from gnnpipe.data.arrays import given_splits, is_id_list, with_times
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.pyg_graphs import PygGraphs
 from gnnpipe.errors import UserError
@@ -61,7 +61,7 @@ def with_times_and_splits(
     times = _times(others, time_names, dataset, level)
     dataset = with_times(dataset, level, **{of: others[name] for of, name in times.items()})
     if dataset.time is not None:
-        roles |= {name: "time" for of, name in times.items() if level != "graph" or of == "graph"}
+        roles |= dict.fromkeys(times.values(), "time")
 
     def part(title: str) -> Array | None:
         name = next((n for end in _PART_ENDINGS if (n := f"{title}_{end}") in others), None)
@@ -91,15 +91,15 @@ def _times(
 def _part(graphs: PygGraphs, name: str, dataset: Dataset, level: Level) -> Array | None:
     """Return a part's masks or ids, unless they describe another level than the task's."""
     given, is_one = graphs.joined(name), len(graphs.sizes) == 1
-    if (
-        given.dtype.kind in "iu"
-        and given.ndim == 1
-        and (given.max(initial=0) > 1 or len(given) < 3)
-    ):
-        # By PyG's custom, such numbers are nodes'. A graph with edge labels may number its edges.
+    if is_id_list(given):
+        given = given.reshape(-1)
         if level == "node" and not is_one:
             return given + graphs.node_ptr[:-1].repeat(list(map(len, graphs.values[name])))
-        return given if level == "node" or (level == "edge" and is_one) else None
+        # Beside labels of nodes, such numbers are by PyG's custom those of nodes.
+        of_nodes = level == "link" and "y" in graphs.values and graphs.levels("y") == ["node"]
+        return given if level == "node" or (level != "graph" and is_one and not of_nodes) else None
+    # PyG has a column for each split. A single row is one split too.
+    given = given if len(given) == 1 else given.T
     levels: tuple[Level, ...] = ("node", "edge", "graph")
     of_others = {dataset.num_examples(of) for of in levels} - {dataset.num_examples(level)}
-    return None if given.shape[0] in of_others else given.T
+    return None if given.shape[-1] in of_others else given

@@ -158,6 +158,7 @@ def _num_nodes(item: Data, level: Level, source: str | None) -> int:
 
 
 def _array(value: Any) -> Any:
+    value = sorted(value) if isinstance(value, set | frozenset) else value
     if not isinstance(value, torch.Tensor):
         return sp.csr_array(value) if sp.issparse(value) else np.atleast_1d(value)
     value = value.detach().cpu()

@@ -34,6 +34,9 @@ def ring(**parts):
         {"train_mask": (IDS < 30).int(), "val_mask": IDS < 0, "test_mask": (IDS >= 30).int()},
         {"train_mask": IDS < 30},
         {"test_mask": IDS >= 30},
+        {"val_mask": IDS >= 30},
+        {"train_mask": (IDS < 30)[None], "test_mask": (IDS >= 30)[None]},
+        {"train_idx": set(range(30)), "test_idx": list(range(30, 60))},
     ],
 )
 def test_validation_comes_out_of_training(parts):
@@ -63,6 +66,7 @@ def test_a_mask_that_fits_nothing_is_refused(mask):
         {"is_undirected": True},
         {"is_undirected": True, "split_labels": True, "disjoint_train_ratio": 0.3},
         {"is_undirected": False},
+        {"is_undirected": True, "key": "linked"},
     ],
 )
 def test_the_results_of_random_link_split_are_the_split(options):
@@ -73,7 +77,8 @@ def test_the_results_of_random_link_split_are_the_split(options):
     if "split_labels" in options:
         expected = test.neg_edge_label_index, test.pos_edge_label_index
     else:
-        expected = [test.edge_label_index[:, test.edge_label == label] for label in (0, 1)]
+        key = options.get("key", "edge_label")
+        expected = [test[f"{key}_index"][:, test[key] == label] for label in (0, 1)]
     for label in (0, 1):
         found = table.query("part == 'test' and label == @label")[["src", "dst"]]
         assert pair_set(found) == pair_set(expected[label].T)
@@ -93,3 +98,16 @@ def test_twins_that_a_split_parts_are_counted(task, capsys):
     assert f"parts 3 {task}(s) from a twin" in capsys.readouterr().out
     assert set(found.part[30:40]) == {"test"}
     assert not np.any(found.get("saw_own_label", [])[30:40])
+
+
+@pytest.mark.parametrize("task", ["edge", "link"])
+@pytest.mark.parametrize("as_file", [False, True])
+def test_numbers_of_edges_are_a_split(task, as_file):
+    edges, x = torch.stack([IDS, IDS.roll(1)]), torch.randn(60, 2)
+    source = Data(x, edges, edge_label=IDS % 2, train_idx=IDS[:40], test_idx=IDS[40:])
+    if as_file:
+        parts = {"train_masks": IDS[None, :40], "test_masks": IDS[None, 40:]}
+        np.savez("g.npz", edges=edges.T, node_features=x, edge_labels=IDS % 2, **parts)
+        source = {"name": "file", "path": "g.npz"}
+    part = predicted(source, task=task).part
+    assert (set(part[:40]), set(part[40:60])) == ({"train", "val"}, {"test"})

@@ -7,17 +7,15 @@ import numpy as np
 import pandas as pd
 
 from gnnpipe.console import say
+from gnnpipe.data.no_label import NEVER_CLASSES, USUAL_NUMBERS, USUAL_WORDS
 from gnnpipe.data.spellings import find_spellings, folded
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.values import Spelling, Values
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
 
-# These are never classes, the usual marks are unless `dataset.missing` is set, and the last may be.
-_NO_LABEL = ("", "n/a", "#n/a", "nan", "null", "?")
-_USUAL_MARKS = ("\\n", "<na>", "-", "--", "unknown", "unlabeled", "unlabelled", "missing")
-_DOUBTFUL_MARKS = ("NA", "None")
-_NUMERIC_MARKS = (-99, -100, -999, -9999)
+# These may as well be classes.
+_DOUBTFUL_MARKS = "NA", "None"
 
 
 def read_labels(
@@ -59,7 +57,7 @@ def read_link_labels(table: Table, column: int, spelling: Spelling, is_named: bo
 
 
 def _absent(missing: Collection[str] | None) -> Collection[str]:
-    return _USUAL_MARKS if missing is None else missing
+    return USUAL_WORDS if missing is None else missing
 
 
 def _numbers(
@@ -88,7 +86,7 @@ def _without_marks(
     elif classes is None:
         marks = settled["missing"] = _numeric_marks(numbers, table, column)
     else:
-        unused = [mark for mark in (-1, *_NUMERIC_MARKS) if classes and mark not in classes]
+        unused = [mark for mark in USUAL_NUMBERS if classes and mark not in classes]
         marks = settled.get("missing", []) + unused
     return np.where(np.isin(numbers, marks), np.nan, numbers)
 
@@ -100,7 +98,7 @@ def _numeric_marks(numbers: Array, table: Table, column: int) -> list[int]:
         return []
     if lowest == -1 and others == [0, 1]:
         raise _doubtful(table.where(int(np.argmax(numbers == -1)), column), "-1")
-    if lowest in _NUMERIC_MARKS or (lowest == -1 and others == list(range(len(others)))):
+    if lowest in USUAL_NUMBERS and (lowest != -1 or others == list(range(len(others)))):
         _say_missing([f"{lowest:g}"])
         return [int(lowest)]
     return []
@@ -115,10 +113,10 @@ def _classes(
 ) -> Array:
     texts = values.texts.astype(str)
     lower = np.char.lower(texts)
-    absent = np.isin(lower, _NO_LABEL) | np.isin(texts, list(missing or ()))
+    absent = np.isin(lower, NEVER_CLASSES) | np.isin(texts, list(missing or ()))
     if values.kind != "text":
         absent |= ~np.isin(np.arange(len(texts)), values.codes[~np.isnan(values.numbers)])
-    usual, doubtful = np.isin(lower, _USUAL_MARKS), np.isin(texts, _DOUBTFUL_MARKS) & ~absent
+    usual, doubtful = np.isin(lower, USUAL_WORDS), np.isin(texts, _DOUBTFUL_MARKS) & ~absent
     # Spellings that differ only in letter case are one class, named by the first of them.
     _, first, same = np.unique(list(map(folded, texts)), return_index=True, return_inverse=True)
     names = texts[first][same] if len(texts) else texts
