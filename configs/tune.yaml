@@ -1,9 +1,9 @@
-trials: null
-seconds: null
-seeds: 5
-prune: true
-space: null
-run_dir: null
+trials: null   # for each fold, counting earlier and parallel workers
+seconds: null  # for this process's search
+seeds: 5       # how many times the winner trains
+prune: true    # stop trials that fall below the median
+space: null    # a YAML file in place of the default space below
+run_dir: null  # the same command continues the search in it
 
 # A list gives choices, and low and high a range. A task searches `all` and its own.
 spaces:

@@ -6,10 +6,7 @@ Heavy imports wait inside the commands, so that help and mistakes in the options
 import gc
 import os
 import sys
-import textwrap
 from collections.abc import Callable, Sequence
-
-import yaml
 
 from gnnpipe import __version__, config
 from gnnpipe.errors import UserError, unknown
@@ -67,7 +64,8 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
 
 
 def program(*first: str) -> int:
-    """`main` for a process of its own. Looking for garbage among torch's modules takes a second."""
+    """Run `main` on the process's arguments."""
+    # Looking for garbage among torch's modules takes a second, on import and on exit.
     gc.set_threshold(200_000)
     try:
         return main([*first, *sys.argv[1:]])
@@ -76,10 +74,11 @@ def program(*first: str) -> int:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit code."""
     command, *rest = arguments or ["--help"]
     try:
         if {"-h", "--help"} & {command, *rest}:
-            print(_help([word for word in rest if "=" in word]))
+            print(_help(command, [word for word in rest if "=" in word]))
         elif command == "--version":
             print(__version__)
         elif command in COMMANDS:
@@ -105,26 +104,14 @@ def _check_shareable(command: str, arguments: list[str]) -> None:
         )
 
 
-def _help(overrides: list[str]) -> str:
-    commands = [f"  {name:<9}{command.__doc__}" for name, command in COMMANDS.items()]
-    choices = [
-        textwrap.fill(
-            ", ".join(options), 100, initial_indent=f"  {group:<12}", subsequent_indent=" " * 14
-        )
-        for group, options in config.groups().items()
-    ]
-    composed = config.compose(overrides, complete=False)
-    del composed["names"], composed["arguments"]
-    values = yaml.safe_dump(composed, sort_keys=False, default_flow_style=None)
-    return "\n".join(
-        [
+def _help(command: str, arguments: list[str]) -> str:
+    if command in ("predict", "report", "tune"):
+        header = [f"Usage: gnnpipe {command} [KEY=VALUE ...]", f"\n{COMMANDS[command].__doc__}"]
+    else:
+        header = [
             "Usage: gnnpipe COMMAND [GROUP=OPTION ...] [KEY=VALUE ...]",
             "       python train.py task=node dataset=cora encoder=gat encoder.layers=3",
-            "\nCommands:",
-            *commands,
-            "\nGroups and their options (augment takes a list: 'augment=[degree,cycles]'):",
-            *choices,
-            "\nKeys and their values under the options given:",
-            textwrap.indent(values, "  "),
+            "\nCommands (add --help to one for its own keys):",
+            *(f"  {name:<9}{function.__doc__}" for name, function in COMMANDS.items()),
         ]
-    )
+    return "\n".join([*header, "", config.describe_keys(command, arguments)])

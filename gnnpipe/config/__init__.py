@@ -10,6 +10,7 @@ from gnnpipe.config.composing import (
     own_hydra,
     reopened,
 )
+from gnnpipe.config.help import describe_keys
 from gnnpipe.config.registry import Config, groups, option, tasks_of
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "checked",
     "command_options",
     "compose",
+    "describe_keys",
     "flattened",
     "groups",
     "locate",

@@ -1,4 +1,4 @@
-"""Between Hydra's KEY=VALUE arguments, mappings and files of settings."""
+"""Convert between KEY=VALUE arguments, mappings and YAML files of settings."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,27 +12,42 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from gnnpipe.config.quoting import quoted
 from gnnpipe.config.registry import Config, groups
 from gnnpipe.errors import UserError
 
 
 def parse(arguments: Sequence[str]) -> list[Override]:
+    """Read KEY=VALUE arguments by Hydra's grammar. Paths and column names need no quotes."""
     parser = OverridesParser.create()
     overrides = []
     for argument in arguments:
         try:
-            overrides.append(parser.parse_override(argument))
+            overrides.append(parser.parse_override(quoted(argument, parser)))
         except (OverrideParseException, HydraException) as error:
             raise UserError(
                 f"Cannot read '{argument}'. Write KEY=VALUE, and quote a value that has brackets, "
-                "commas or other signs in it: \"dataset.path='my file (1).npz'\"."
+                "commas or other signs in it: \"KEY='a value (1)'\"."
             ) from error
     return overrides
 
 
+def refuse_sweeps(overrides: Sequence[Override]) -> None:
+    """Refuse an argument that lists several values, where only one can be used."""
+    for override in overrides:
+        if override.is_sweep_override():
+            raise UserError(
+                f"'{override.input_line}' lists several values. To train with each, add -m; for a "
+                "list, write [a,b]; and if the comma is part of a name, quote it: "
+                f"\"{override.key_or_group}='a,b'\"."
+            )
+
+
 def with_files(arguments: Sequence[str]) -> list[str]:
-    """`config=FILE` stands for the settings in that file, which the other arguments override."""
-    paths = [str(o.value()) for o in parse(arguments) if o.key_or_group == "config"]
+    """Replace `config=FILE` by the settings in that file, which the other arguments override."""
+    named = [override for override in parse(arguments) if override.key_or_group == "config"]
+    refuse_sweeps(named)
+    paths = [str(override.value()) for override in named]
     typed = [word for word in arguments if not word.startswith("config=")]
     given = {override.key_or_group for override in parse(typed)}
     saved = {key: value for path in paths for key, value in read_yaml(Path(path)).items()}
@@ -50,12 +65,12 @@ def read_yaml(path: Path) -> Config:
 
 
 def as_settings(arguments: Sequence[str]) -> Config:
-    """Arguments as a mapping, in which the last value of a key counts."""
+    """Return arguments as a mapping, in which the last value of a key counts."""
     return {"+" * o.is_add() + o.key_or_group: o.value() for o in parse(with_files(arguments))}
 
 
 def as_arguments(options: dict[str, Any], prefix: str = "") -> list[str]:
-    """A mapping as arguments. Nested keys are joined by dots; `name` chooses a group's option."""
+    """Return a mapping as arguments. Dots join nested keys; `name` chooses a group's option."""
     arguments, custom = [], "_target_" in options
     for key, value in options.items():
         if isinstance(value, dict):
@@ -79,7 +94,7 @@ def as_text(value: Any) -> str:
 
 
 def flattened(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted key."""
+    """Yield each value of a nested mapping with its dotted key."""
     for name, value in node.items():
         yield from (
             flattened(value, f"{prefix}{name}.")

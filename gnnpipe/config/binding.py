@@ -1,4 +1,4 @@
-"""From a section of a config to the object that it describes."""
+"""Build the object that a section of a config describes."""
 
 import inspect
 import pkgutil
@@ -14,9 +14,9 @@ from gnnpipe.errors import UserError, unknown
 
 
 def bind(section: Config, where: str, target: Any = None, **context: Any) -> Callable[..., Any]:
-    """The section's `_target_` with its values checked against the annotations and bound.
+    """Return the section's `_target_`, or `target`, with the section's values as its arguments.
 
-    Whatever it names from `context` is bound too.
+    Values are checked against the annotations. Any parameter that `context` has is bound too.
     """
     values = {key: value for key, value in section.items() if key != "_target_"}
     target = target or locate(section, where)
@@ -37,6 +37,11 @@ def bind(section: Config, where: str, target: Any = None, **context: Any) -> Cal
 
 
 def locate(section: Config, where: str) -> Any:
+    """Import what a section's `_target_` names."""
+    if "_target_" not in section:
+        raise UserError(
+            f"{where}.{next(iter(section), 'KEY')} is set, but no {where} is chosen. Add {where}=NAME."
+        )
     # Only for the user's own code: otherwise a file in the working folder, which may be someone
     # else's run, could pose as a library's optional import.
     if (
@@ -58,6 +63,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
+    """Return a value as the type `hint`, or refuse it under the key `name`."""
     try:
         return _adapter(hint).validate_python(value)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""From arguments to one checked config of plain values."""
+"""Compose a command's arguments into one checked config of plain values."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,18 +16,20 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gnnpipe.config.arguments import as_text, parse, with_files
+from gnnpipe.config.arguments import as_text, parse, refuse_sweeps, with_files
 from gnnpipe.config.registry import CONFIG_DIR, Config, groups, option, tasks_of
 from gnnpipe.errors import UserError, unknown
 
 # Stands in a saved config for data that was handed over in Python.
 IN_MEMORY = "<in memory>"
 FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features")
+# What may be set anew when a saved run is opened, besides its data.
+REOPENING_KEYS = ("data_dir", "cache_dir", "device", "map_gb")
 _NAMED = ("task", "dataset", "split", "encoder", "head")
 
 
 def compose(arguments: Sequence[str], complete: bool = True) -> Config:
-    """`train.yaml` with the overrides applied, every name checked and every folder filled in."""
+    """Return `train.yaml` with the arguments applied, names checked and folders filled in."""
     overrides = parse(with_files(arguments))
     choices = _choices(overrides)
     chain = choices.pop("augment", None)
@@ -57,20 +59,26 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
 
 
 def command_options(command: str, arguments: Sequence[str]) -> tuple[Config, list[str]]:
-    """The values of `<command>.yaml` under the arguments, and the arguments that it does not know."""
+    """Return `<command>.yaml` with its own arguments applied, and the other arguments."""
     config = OmegaConf.create(option("", command))
-    own = [o for o in parse(arguments) if o.key_or_group.split(".")[0] in list(config)]
-    taken = {override.input_line for override in own}
-    return _assigned(config, own), [argument for argument in arguments if argument not in taken]
+    own, others = [], []
+    for argument, override in zip(arguments, parse(arguments), strict=True):
+        if override.key_or_group.split(".")[0] in list(config):
+            own.append(override)
+        else:
+            others.append(argument)
+    refuse_sweeps(own)
+    return _assigned(config, own), others
 
 
-def reopened(saved: Config, arguments: Sequence[str]) -> Config:
-    """A saved config for this machine, and for other data if the arguments name some.
+def reopened(saved: Config, arguments: Sequence[str], command: str = "predict") -> Config:
+    """Return a saved config for use here, and on other data if the arguments name some.
 
-    Its text is never interpolated, since it may be someone else's.
+    Its text is never interpolated, since it may be someone else's. The keys of `command` are
+    suggested for one that is unknown.
     """
     data_dir = saved["data_dir"] if Path(saved["data_dir"]).is_dir() else None
-    config: Config = saved | {
+    config: Config = deepcopy(saved) | {
         "data_dir": data_dir,
         "cache_dir": None,
         "cache_gb": option("", "train")["cache_gb"],
@@ -82,17 +90,10 @@ def reopened(saved: Config, arguments: Sequence[str]) -> Config:
             o.input_line or "" for o in overrides if o.key_or_group.split(".")[0] == "dataset"
         ]
         config["dataset"] = compose([f"task={saved['names']['task']}", *about_data])["dataset"]
-    allowed = [
-        "dataset",
-        "data_dir",
-        "cache_dir",
-        "device",
-        "map_gb",
-        *(f"dataset.{key}" for key in config["dataset"]),
-    ]
+    allowed = ["dataset", *REOPENING_KEYS, *(f"dataset.{key}" for key in config["dataset"])]
     for override in overrides:
         if (key := override.key_or_group) not in allowed:
-            raise unknown("key", key, [*allowed, *option("", "predict")])
+            raise unknown("key", key, [*allowed, *option("", command)])
         if key != "dataset":
             section = config["dataset"] if "." in key else config
             section[key.rpartition(".")[2]] = override.value()
@@ -113,7 +114,7 @@ def _assigned(config: Any, overrides: list[Override], complete: bool = True) -> 
 
 
 def _with_folders(config: Config) -> Config:
-    """With absolute paths, so that a run can be opened from anywhere."""
+    """Fill in the default folders and make paths absolute, so that a run can be opened from anywhere."""
     for key, variable, default in (
         ("data_dir", "GNNPIPE_DATA", platformdirs.user_data_dir),
         ("cache_dir", "GNNPIPE_CACHE", platformdirs.user_cache_dir),
@@ -135,13 +136,11 @@ def _absolute(path: object) -> str:
 
 
 def _choices(overrides: list[Override]) -> dict[str, list[str]]:
+    """Return the options that the arguments choose for each group."""
+    refuse_sweeps(overrides)
     choices: dict[str, list[str]] = {}
     keys = [override.key_or_group for override in overrides]
     for key, override in zip(keys, overrides, strict=True):
-        if override.is_sweep_override():
-            raise UserError(
-                f"'{override.input_line}' lists several values. Add -m to run each, or write [a,b]."
-            )
         if key not in groups():
             continue
         value: Any = override.value()
@@ -172,7 +171,7 @@ def _step(name: str) -> Config:
 
 @contextmanager
 def own_hydra() -> Iterator[None]:
-    """Hydra is a singleton, and the caller may be a Hydra application of its own."""
+    """Point Hydra at gnnpipe's configs for a while, since the caller may use Hydra too."""
     host = GlobalHydra.instance()
     outer, host.hydra = host.hydra, None
     try:
@@ -220,13 +219,17 @@ def _keys(node: Any, prefix: str = "") -> Iterable[str]:
 
 
 def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
-    """An option's `fits` lists the tasks that it serves; one without serves all."""
+    """Refuse an option whose `fits` does not list the task. One without `fits` serves all."""
     task = chosen["task"]
     sections = [
         (group, chosen[group], config[group]) for group in ("dataset", "split", "head", "objective")
     ]
     sections += [("augment", name, section) for name, section in config["augment"].items()]
     for group, name, section in sections:
+        if not isinstance(section, dict):
+            raise UserError(
+                f"{group}.{name} is no step. Choose steps with 'augment=[first,second]'."
+            )
         if task not in section.pop("fits", [task]):
             fitting = [
                 name

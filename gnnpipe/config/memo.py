@@ -1,4 +1,4 @@
-"""What the jobs of a sweep have in common, computed once."""
+"""Compute once what the jobs of a sweep or a search have in common."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ class Memo:
         self._kept: dict[str, dict[Hashable, Any]] = {}
 
     def get(self, kind: str, key: tuple[Any, ...], compute: Callable[[], Result]) -> Result:
-        """Sections of a config count by their content, and other objects by their hash."""
+        """Return the result kept for `key`, or compute it. Dicts in a key count by content."""
         kept = self._kept.setdefault(kind, {})
         name = tuple(repr(part) if isinstance(part, dict) else part for part in key)
         if name not in kept:

@@ -1,4 +1,4 @@
-"""The YAML files: the only list of what exists."""
+"""List and read the YAML files, which alone say what groups and options exist."""
 
 from copy import deepcopy
 from functools import cache
@@ -23,7 +23,7 @@ def groups() -> dict[str, list[str]]:
 
 
 def option(group: str, name: str) -> Config:
-    """One YAML file as it stands."""
+    """Return the content of one option's YAML file, without composing it."""
     return deepcopy(_parsed(group, name))
 
 

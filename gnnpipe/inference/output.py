@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -128,17 +127,6 @@ def _per_target(prefix: str, values: Array, targets: tuple[str, ...]) -> dict[st
 
 def without_blank_columns(table: pd.DataFrame) -> pd.DataFrame:
     return table if table["saw_own_label"].any() else table.drop(columns="saw_own_label")
-
-
-def check_target(path: Path | None, inputs: Iterable[Any]) -> None:
-    if path is None:
-        return
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError(f"output must end in .csv or .parquet, and is {path}.")
-    if path.exists() and any(
-        isinstance(p, str | Path) and Path(p).exists() and path.samefile(p) for p in inputs
-    ):
-        raise UserError(f"{path} is one of the inputs. Choose another output.")
 
 
 def write(table: pd.DataFrame, path: Path) -> None:

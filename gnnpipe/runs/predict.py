@@ -1,4 +1,4 @@
-"""`gnnpipe predict`: a saved run, applied to its own data or to new data."""
+"""`gnnpipe predict`: apply a saved run to its own data or to new data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from gnnpipe.inference.predictor import Predictor
 from gnnpipe.runs.folder.format1_data import as_released
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
+from gnnpipe.runs.target import check_target, input_paths
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class PredictOptions:
 
 
 def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> pd.DataFrame:
-    """`source` and `pairs` are data given in Python, where the arguments can only name files."""
+    """Return a run's predictions, and write them to `output` if that is set.
+
+    `source` and `pairs` are data given in Python, since the arguments can only name files.
+    """
     own, overrides = config.command_options("predict", arguments)
     options: PredictOptions = config.bind(own, "", PredictOptions)()
     pairs = options.pairs if pairs is None else pairs
@@ -41,8 +45,11 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
     folder = RunFolder.open(options.run_dir)
     with quietly(options.quiet):
         fitted = open_model(folder, options.fit, overrides, options.trust)
-        inputs = [fitted.pipeline.config["dataset"].get(key) for key in config.FILE_KEYS]
-        output.check_target(options.output, [*inputs, options.pairs])
+        if options.output is not None:
+            # The training data is protected too, when other data takes its place.
+            inputs = [*input_paths(folder.read_config()), *input_paths(fitted.pipeline.config)]
+            inputs += [options.pairs] if options.pairs else []
+            check_target(options.output, (".csv", ".parquet"), inputs, folder.path)
         predictor = open_data(fitted, source)
         if options.embeddings:
             table = predictor.embeddings()

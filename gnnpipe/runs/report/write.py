@@ -1,4 +1,4 @@
-"""`gnnpipe report`."""
+"""`gnnpipe report`: write one HTML page about a run or a sweep."""
 
 import shlex
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
 from gnnpipe.runs.result import Result, deviation, score_table, verdict, without_held_out_labels
 from gnnpipe.runs.search.sweep import Job, comparable, ranking
+from gnnpipe.runs.target import check_target, input_paths
 from gnnpipe.splits.split import STAGES
 
 _CURVES, _JOBS_DRAWN = 10, 20
@@ -32,13 +33,26 @@ class ReportOptions:
 
 
 def report(arguments: Sequence[str]) -> Path:
+    """Write the report of a run or a sweep, and return its path."""
     own, overrides = config.command_options("report", arguments)
     options: ReportOptions = config.bind(own, "", ReportOptions)()
     path = options.output or options.run_dir / "report.html"
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"output must end in .html, and is {path}.")
     is_sweep = (options.run_dir / "sweep.json").exists()
+    if is_sweep:
+        if overrides:
+            raise UserError(
+                f"{overrides[0]} has no effect: a sweep's report reads only the jobs' scores. "
+                "Remove it, or give one job's folder as run_dir."
+            )
+        jobs = [RunFolder(job.folder) for job in ranking(options.run_dir)]
+        configs = [job.read_config() for job in jobs if job.finished]
+    else:
+        saved = RunFolder.open(options.run_dir).read_config()
+        configs = [saved, config.reopened(saved, overrides, "report")]
+    inputs = list({source for settings in configs for source in input_paths(settings)})
+    check_target(path, (".html", ".htm"), inputs, options.run_dir)
     page = _sweep_page(options.run_dir) if is_sweep else _run_page(options, overrides)
+    path.parent.mkdir(parents=True, exist_ok=True)
     files.write(path, page.html())
     say(f"Wrote {path}")
     return path
@@ -97,6 +111,11 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
 
 def _curves(page: Page, folder: RunFolder, result: Result) -> None:
     log, metric = folder.read_log(), result["metric"]
+    if not log:
+        reason = f"{folder.path / 'metrics.jsonl'} is missing or empty."
+        say(f"Left out the learning curves: {reason}")
+        page.add("Learning curves", text(reason))
+        return
     with page.chart("Learning curves", "The dot is the chosen checkpoint.", columns=2) as (
         losses,
         scores,
@@ -106,7 +125,7 @@ def _curves(page: Page, folder: RunFolder, result: Result) -> None:
             values = np.array(
                 [(e["epoch"], e["train_loss"], e["val"]["loss"], e["val"][metric]) for e in epochs],
                 float,
-            )
+            ).reshape(-1, 4)
             alpha, first = 0.25 if index else 1, "_" * (index > 0)
             losses.plot(*values[:, [0, 1]].T, color="C0", alpha=alpha, label=f"{first}training")
             losses.plot(*values[:, [0, 2]].T, color="C1", alpha=alpha, label=f"{first}validation")

@@ -1,1 +1,1 @@
-"""Many runs at once: sweeps and tuning."""
+"""Sweeps and tuning, which train many runs."""

@@ -1,12 +1,14 @@
-"""`gnnpipe tune`: a search on validation scores, then the winner over several seeds."""
+"""`gnnpipe tune`: search on validation scores, then train the winner with several seeds."""
 
 import math
+import shlex
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import yaml
 from annotated_types import MinLen
@@ -44,7 +46,12 @@ class Range:
 
 @dataclass(frozen=True)
 class TuneOptions:
-    """`trials` is for each fold, over all workers; `seconds` is for this process, over all folds."""
+    """The keys of `tune`.
+
+    Attributes:
+        trials: The budget for each fold, over all workers.
+        seconds: The budget for this process, over all folds.
+    """
 
     trials: Count | None
     seconds: Positive | None
@@ -96,7 +103,7 @@ def tune(arguments: Sequence[str]) -> Path:
         files.write(folder / f"{name}.yaml", yaml.safe_dump(settings, sort_keys=False))
         say(
             f"Trial {best.number} wins with val {metric} {best.value:.4f}. "
-            f"Train it with: config={folder / name}.yaml"
+            f"Train it with: {shlex.quote(f'config={folder / name}.yaml')}"
         )
         winners.append((folder / f"{name}.yaml", folder / f"fold{fold}-trial{best.number}"))
 
@@ -117,7 +124,7 @@ def tune(arguments: Sequence[str]) -> Path:
 
 
 def _space(path: Path | None, default: dict[str, Any], base: list[str]) -> dict[str, Any]:
-    """What the command fixes is not searched."""
+    """Return the search space, without the keys that the command sets."""
     fixed = config.as_settings(base)
     space = default if path is None else config.read_yaml(path)
     for key, values in space.items():
@@ -145,10 +152,11 @@ def _study(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Two workers must not both set up the database.
     with FileLock(folder / ".setup"):
-        storage = optuna.storages.RDBStorage(
-            f"sqlite:///{quote(str(folder.absolute()))}/study.db",
-            {"connect_args": {"timeout": 120}},
+        # Versions of SQLAlchemy unescape a URL's path differently, so it only names the dialect.
+        connect = partial(
+            sqlite3.connect, folder.absolute() / "study.db", timeout=120, check_same_thread=False
         )
+        storage = optuna.storages.RDBStorage("sqlite:///study.db", {"creator": connect})
         study = optuna.create_study(
             storage=storage,
             study_name=f"fold{fold}",
@@ -211,7 +219,7 @@ class _Search:
         return len(self.study.get_trials(deepcopy=False, states=states))
 
     def _score(self, trial: optuna.Trial, arguments: list[str], deadline: float) -> float:
-        """The test part is never batched."""
+        """Train one trial and return its validation score. The test part is never batched."""
         pipeline = Pipeline(config.compose([*self.base, *arguments]), self.memo)
         dataset, options = pipeline.load(), pipeline.options
         prepared = pipeline.prepare(dataset, pipeline.split(dataset)[options.fold or 0])
