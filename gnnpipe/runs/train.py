@@ -1,7 +1,7 @@
 """A whole run: every repeat and fold, the run folder and the result."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from gnnpipe.runs.folder.changes import INCIDENTAL, learning_settings
 from gnnpipe.runs.folder.resume import OldRun
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
+from gnnpipe.runs.no_effect import check_keys
 from gnnpipe.runs.result import Result, whole_run
 from gnnpipe.splits.split import Fold
 from gnnpipe.training.ranks import Ranks
@@ -54,8 +55,13 @@ def configure(arguments: Sequence[str]) -> Config:
     return configs.reopened(own, []) | {key: config[key] for key in keys}
 
 
-def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
-    """Under torchrun all ranks go through this alike, and only the first touches the folder."""
+def train(
+    config: Config, source: Any = None, memo: Memo | None = None, note: Callable[[str], None] = say
+) -> Run:
+    """Train every repeat and fold of a run. `note` gets a line for each key that has no effect.
+
+    Under torchrun all ranks go through this alike, and only the first touches the folder.
+    """
     start, ranks = time.perf_counter(), Ranks.of_this_job()
     if old := OldRun.find(config, ranks):
         config = old.config_for(config)
@@ -81,6 +87,9 @@ def train(config: Config, source: Any = None, memo: Memo | None = None) -> Run:
 
         # Whatever can be refused is refused before the folder exists.
         prepared = prepare(0)
+        if not (options.resume and ranks.lead(lambda: RunFolder(options.run_dir or Path()).begun)):
+            for line in check_keys(pipeline, dataset, prepared):
+                note(line)
         if ranks.size > 1:
             _check_ranks(pipeline, dataset, prepared)
         first = pipeline.learner(prepared, options.seed)

@@ -68,7 +68,7 @@ def sweep(arguments: Sequence[str]) -> bool:
             f"A sweep takes up to {MAX_JOBS:,} jobs. Use gnnpipe tune to search a larger space."
         )
     jobs = BasicSweeper.split_arguments(overrides, None)[0]
-    _refuse_if_none_is_valid(jobs)
+    quiet = _first_valid(jobs)["quiet"] is True
 
     folder = Path(str(own["run_dir"])) if own["run_dir"] else files.new_folder("sweep")
     with files.locked(folder):
@@ -89,28 +89,29 @@ def sweep(arguments: Sequence[str]) -> bool:
                 [w for w in jobs[k] if w.lstrip("+").startswith(p)] for p in _DATA_FIRST
             ],
         )
-        run = partial(_run_job, folder.absolute(), jobs, swept)
+        run = partial(_run_job, folder.absolute(), jobs, swept, quiet)
         try:
             launch(run, order, for_hydra, folder)
         finally:
             _memo.cache_clear()
+            _noted.cache_clear()
         ranked = ranking(folder)
         files.write(folder / "sweep.csv", to_csv([_row(job) for job in ranked]))
-    _show(ranked, swept)
-    _warn_of_mixed_releases(ranked)
-    say(f"Saved in {folder}")
+    with quietly(quiet):
+        _show(ranked, swept)
+        _warn_of_mixed_releases(ranked)
+        say(f"Saved in {folder}")
     return all(job.result for job in ranked)
 
 
-def _refuse_if_none_is_valid(jobs: list[list[str]]) -> None:
+def _first_valid(jobs: list[list[str]]) -> config.Config:
+    """Return the config of the first job that composes, or raise the first job's error."""
     errors = []
     for job in jobs[:100]:
         try:
-            config.compose(job)
+            return config.compose(job)
         except UserError as error:
             errors.append(error)
-        else:
-            return
     raise errors[0]
 
 
@@ -120,21 +121,35 @@ def _memo(folder: Path) -> Memo:
     return Memo(_SHARED_RESULTS)
 
 
-def _run_job(folder: Path, jobs: list[list[str]], swept: list[str], index: int) -> None:
+@lru_cache(maxsize=1)
+def _noted(folder: Path) -> set[str]:
+    """Return the notes that this process has printed for a sweep, so that none is repeated."""
+    return set()
+
+
+def _run_job(
+    folder: Path, jobs: list[list[str]], swept: list[str], quiet: bool, index: int
+) -> None:
     job = Job(folder / str(index), _choices(jobs[index], swept))
     title = f"Job {index} ({' '.join(f'{key}={value}' for key, value in job.choices.items())})"
+    notes: list[str] = []
     try:
         # Always resuming lets a cluster's scheduler stop a job and start it again.
         settings = config.compose(jobs[index]) | {"run_dir": str(job.folder), "resume": True}
         with quietly():
-            result = train(settings, memo=_memo(folder)).result
+            result = train(settings, memo=_memo(folder), note=notes.append).result
     except Exception as error:  # one job's failure, of whatever kind, must not stop the others
         reason = str(error) if isinstance(error, UserError) else repr(error)
         files.write(job.folder.with_suffix(".error"), reason)
         say(f"{title} failed: {reason}")
     else:
         job.folder.with_suffix(".error").unlink(missing_ok=True)
-        say(f"{title}: val {result['metric']} {result['val'][result['metric']]:.4f}")
+        with quietly(quiet):
+            say(f"{title}: val {result['metric']} {result['val'][result['metric']]:.4f}")
+            for line in notes:
+                if line not in _noted(folder):
+                    say(f"  {line}")
+        _noted(folder).update(notes)
 
 
 def _choices(arguments: list[str], swept: list[str]) -> dict[str, str]:

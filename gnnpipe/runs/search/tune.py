@@ -17,12 +17,14 @@ from filelock import FileLock
 from gnnpipe import config
 from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
-from gnnpipe.pipeline import Pipeline
+from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.format1_data import as_released
+from gnnpipe.runs.no_effect import check_keys, moot_keys
 from gnnpipe.runs.result import summarize
 from gnnpipe.runs.train import plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress
@@ -62,14 +64,24 @@ class TuneOptions:
 
 
 def tune(arguments: Sequence[str]) -> Path:
+    """Search for settings, train the winner of each fold, and return the search's folder."""
     own, base = config.command_options("tune", arguments)
     spaces = own.pop("spaces")
+    if spaces != config.option("", "tune")["spaces"]:
+        raise UserError("spaces is the default and cannot be set. Give your own as space=FILE.")
     options: TuneOptions = config.bind(own, "", TuneOptions)()
     if options.trials is None and options.seconds is None:
         raise UserError("Give a budget: trials=40 or seconds=600.")
-    memo = Memo(4)
-    pipeline = Pipeline(config.compose(base), memo)
+    pipeline = Pipeline(config.compose(base), Memo(4))
     space = _space(options.space, spaces["all"] | spaces[pipeline.task.level], base)
+    with quietly(pipeline.options.quiet):
+        return _search_and_train(pipeline, options, base, space)
+
+
+def _search_and_train(
+    pipeline: Pipeline, options: TuneOptions, base: list[str], space: dict[str, Any]
+) -> Path:
+    memo = pipeline.memo
     dataset = pipeline.load()
     display.show_data(pipeline.config["names"]["dataset"], dataset, pipeline.task.level)
     folds = pipeline.split(dataset)
@@ -77,7 +89,10 @@ def tune(arguments: Sequence[str]) -> Path:
         {fold for _, fold in plan_fits(folds, pipeline.options.runs, pipeline.options.fold)}
     )
     with quietly():
-        metric = pipeline.learner(pipeline.prepare(dataset, folds[used[0]]), 0).metric
+        prepared = pipeline.prepare(dataset, folds[used[0]])
+        metric = pipeline.learner(prepared, 0).metric
+    if not (options.run_dir and (options.run_dir / "study.db").exists()):
+        _note_moot_keys(pipeline, dataset, prepared)
 
     folder = options.run_dir or files.new_folder("tune")
     files.check_free(folder, "study.db")
@@ -121,6 +136,14 @@ def tune(arguments: Sequence[str]) -> Path:
     display.show_result(result)
     say(f"Saved in {folder}")
     return folder
+
+
+def _note_moot_keys(pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:
+    """Refuse or name the keys that have no effect on the config as it is given."""
+    for line in check_keys(pipeline, dataset, prepared):
+        say(line)
+    if pipeline.options.runs > 1 and prepared.fold.by != "public":
+        say("runs has no effect: the winner of a search trains as many times as seeds says.")
 
 
 def _space(path: Path | None, default: dict[str, Any], base: list[str]) -> dict[str, Any]:
@@ -223,6 +246,9 @@ class _Search:
         pipeline = Pipeline(config.compose([*self.base, *arguments]), self.memo)
         dataset, options = pipeline.load(), pipeline.options
         prepared = pipeline.prepare(dataset, pipeline.split(dataset)[options.fold or 0])
+        # So that the winner's file holds only what counts.
+        moot = moot_keys(pipeline, dataset, prepared)
+        trial.set_user_attr("arguments", [a for a in arguments if a.partition("=")[0] not in moot])
         learner = pipeline.learner(prepared, options.seed)
         progress, every = (
             Progress(learner.model, options.seed),
