@@ -41,6 +41,7 @@ NAMES = {
     "LINKS": "task=link dataset.nodes=80 dataset.features=4",
     "MOLECULES": "task=graph dataset=molecules dataset.path=molecules.csv dataset.label=y",
 }
+NAMES["TIMED"] = f"{NAMES['TABLE']} dataset.time=day split.ratios=[0.4,0.3,0.3]"
 MLP = "head.hidden=5 head.layers=3 head.dropout=0.4"
 
 # Each argument changes the data, split, weights or scores.
@@ -99,20 +100,24 @@ GRAPHS head=attention -> head.how=sum {MLP}
 GRAPHS head=hierarchical -> head.rounds=2 {MLP}
 GRAPHS head=diffpool -> head.levels=1 head.ratio=0.5 head.link_weight=99 head.entropy_weight=9 {MLP}
 task=graph dataset=csl augment=[constant] encoder.layers=1 trainer.steps=1 -> dataset.seed=1
-TABLE -> dataset.edges=fewer.csv dataset.src=other dataset.dst=other
+TABLE -> dataset.edges=fewer.csv
+TABLE dataset.src=source dataset.dst=target dataset.bipartite=false \
+    -> dataset.src=other dataset.dst=other
 TABLE -> dataset.label=z dataset.time=day dataset.node_time=day dataset.weight=w
 TABLE -> dataset.features=[size] dataset.ignore=[size] dataset.node_features=features.npy
-TABLE -> dataset.directed=true dataset.bipartite=true
+TABLE -> dataset.directed=true
+EDGES task=link dataset.bipartite=false -> dataset.bipartite=true
 TABLE -> dataset.day_first=false dataset.missing=[b] dataset.decimal=,
 TABLE split.by=group split.column=z -> split.column=part
-TABLE dataset.time=day augment=[known_labels] -> dataset.edge_time=paid dataset.label_delay=30d
-TABLE dataset.time=day split.ratios=[0.4,0.2,0.4] -> split.history=frozen split.latest=[1]
-FILE -> dataset.path=graph.npz dataset.label=z dataset.directed=true dataset.weight=w
+TIMED augment=[known_labels] -> dataset.edge_time=paid dataset.label_delay=9d
+TIMED -> split.history=frozen split.latest=[1]
+FILE -> dataset.label=z dataset.directed=true dataset.weight=w
 FILE -> dataset.time=t dataset.node_time=t dataset.features=[size] dataset.ignore=[size]
 FILE dataset.time=t -> dataset.edge_time=w dataset.label_delay=3
 MOLECULES dataset.smiles=smiles -> dataset.smiles=other dataset.label=z dataset.missing=[b]
-MOLECULES dataset.smiles=smiles dataset.label=amount -> dataset.decimal=,
-dataset._target_={__name__}.ring -> dataset.directed=true dataset.label_delay=3
+MOLECULES dataset.smiles=smiles dataset.label=amount objective=regression dataset.decimal=. \
+    -> dataset.decimal=,
+dataset=custom dataset._target_={__name__}.ring -> dataset.directed=true dataset.label_delay=3
 """
 
 # Each argument is heeded by stopping a run that would work without it.
@@ -122,9 +127,10 @@ NODES augment=[clustering] -> .budget=1
 NODES augment=[graphlets] -> .budget=1
 NODES augment=[cycles] -> .budget=1
 NODES augment=[random_walk] -> .budget=1
-NODES augment=[two_hop] -> .budget=1
+NODES augment=[two_hop] cache_gb=0 -> .budget=1
 TABLE -> dataset.nodes=edges.csv dataset.graph_id=part dataset.graphs=nodes.csv dataset.id=z
 TABLE -> dataset.header=false dataset.encoding=utf-16
+FILE -> dataset.path=graph.npz
 MOLECULES dataset.smiles=smiles -> dataset.path=nodes.csv dataset.header=false dataset.encoding=utf-16
 """
 
@@ -153,7 +159,7 @@ LINKS split=inductive split.ratios=[0.4,0.3,0.3] -> task.test_sees_val=true
 GRAPHS -> augment.auto.memory_gb=1e-9
 TABLE dataset.time=day augment=[known_labels] -> split.seed=1 .share=0.6
 EDGES task=link dataset.time=day augment=[degree] -> task.supervision=all task.test_sees_val=true
-EDGES task=link dataset.time=day augment=[degree] -> task.share=0.5 dataset.id=id dataset.label_delay=30d
+EDGES task=link dataset.time=day augment=[degree] -> task.share=0.5 dataset.id=id
 """
 
 # Each argument is refused, by a message that names its key.
@@ -270,7 +276,9 @@ def write_inputs():
     Path("split.json").write_text(json.dumps(parts | {"val": list(range(40, 50))}))
     chains = ["C" * k for k in range(1, 31)]
     molecules = nodes[:30][["y", "z"]].assign(smiles=chains, other=[f"{c}O" for c in chains])
-    molecules.assign(amount=rng.random(30).round(3)).to_csv("molecules.csv", index=False)
+    molecules.assign(amount=[f"1,{k}" for k in range(101, 131)]).to_csv(
+        "molecules.csv", index=False
+    )
     write_tu(Path("TOY"), "TOY", 20)
     write_tu(Path("data/TUDataset/MUTAG/raw"), "MUTAG", 20)
     write_tu(Path("other_data/TUDataset/MUTAG/raw"), "MUTAG", 30)

@@ -111,7 +111,7 @@ REFUSED = (
 
 MOOT = (
     Rule(
-        "dataset.labels dataset.label_delay",
+        "dataset.labels",
         lambda run: run.level == "link",
         "task=link uses no labels",
     ),
