@@ -1,12 +1,14 @@
-"""`gnnpipe tune`: a search on validation scores, then the winner over several seeds."""
+"""`gnnpipe tune`: search on validation scores, then train the winner with several seeds."""
 
 import math
+import shlex
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import yaml
 from annotated_types import MinLen
@@ -15,12 +17,14 @@ from filelock import FileLock
 from gnnpipe import config
 from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Positive
-from gnnpipe.pipeline import Pipeline
+from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.format1_data import as_released
+from gnnpipe.runs.no_effect import check_keys, moot_keys
 from gnnpipe.runs.result import summarize
 from gnnpipe.runs.train import check_edges, plan_fits, train
 from gnnpipe.training.loop import Epoch, Progress
@@ -44,7 +48,12 @@ class Range:
 
 @dataclass(frozen=True)
 class TuneOptions:
-    """`trials` is for each fold, over all workers; `seconds` is for this process, over all folds."""
+    """The keys of `tune`.
+
+    Attributes:
+        trials: The budget for each fold, over all workers.
+        seconds: The budget for this process, over all folds.
+    """
 
     trials: Count | None
     seconds: Positive | None
@@ -55,14 +64,24 @@ class TuneOptions:
 
 
 def tune(arguments: Sequence[str]) -> Path:
+    """Search for settings, train the winner of each fold, and return the search's folder."""
     own, base = config.command_options("tune", arguments)
     spaces = own.pop("spaces")
+    if spaces != config.option("", "tune")["spaces"]:
+        raise UserError("spaces is the default and cannot be set. Give your own as space=FILE.")
     options: TuneOptions = config.bind(own, "", TuneOptions)()
     if options.trials is None and options.seconds is None:
         raise UserError("Give a budget: trials=40 or seconds=600.")
-    memo = Memo(4)
-    pipeline = Pipeline(config.compose(base), memo)
+    pipeline = Pipeline(config.compose(base), Memo(4))
     space = _space(options.space, spaces["all"] | spaces[pipeline.task.level], base)
+    with quietly(pipeline.options.quiet):
+        return _search_and_train(pipeline, options, base, space)
+
+
+def _search_and_train(
+    pipeline: Pipeline, options: TuneOptions, base: list[str], space: dict[str, Any]
+) -> Path:
+    memo = pipeline.memo
     dataset = pipeline.load()
     display.show_data(pipeline.config["names"]["dataset"], dataset, pipeline.task.level)
     check_edges(dataset, pipeline)
@@ -71,7 +90,10 @@ def tune(arguments: Sequence[str]) -> Path:
         {fold for _, fold in plan_fits(folds, pipeline.options.runs, pipeline.options.fold)}
     )
     with quietly():
-        metric = pipeline.learner(pipeline.prepare(dataset, folds[used[0]]), 0).metric
+        prepared = pipeline.prepare(dataset, folds[used[0]])
+        metric = pipeline.learner(prepared, 0).metric
+    if not (options.run_dir and (options.run_dir / "study.db").exists()):
+        _note_moot_keys(pipeline, dataset, prepared)
 
     folder = options.run_dir or files.new_folder("tune")
     files.check_free(folder, "study.db")
@@ -97,7 +119,7 @@ def tune(arguments: Sequence[str]) -> Path:
         files.write(folder / f"{name}.yaml", yaml.safe_dump(settings, sort_keys=False))
         say(
             f"Trial {best.number} wins with val {metric} {best.value:.4f}. "
-            f"Train it with: config={folder / name}.yaml"
+            f"Train it with: {shlex.quote(f'config={folder / name}.yaml')}"
         )
         winners.append((folder / f"{name}.yaml", folder / f"fold{fold}-trial{best.number}"))
 
@@ -117,8 +139,16 @@ def tune(arguments: Sequence[str]) -> Path:
     return folder
 
 
+def _note_moot_keys(pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:
+    """Refuse or name the keys that have no effect on the config as it is given."""
+    for line in check_keys(pipeline, dataset, prepared):
+        say(line)
+    if pipeline.options.runs > 1 and prepared.fold.by != "public":
+        say("runs has no effect: the winner of a search trains as many times as seeds says.")
+
+
 def _space(path: Path | None, default: dict[str, Any], base: list[str]) -> dict[str, Any]:
-    """What the command fixes is not searched."""
+    """Return the search space, without the keys that the command sets."""
     fixed = config.as_settings(base)
     space = default if path is None else config.read_yaml(path)
     for key, values in space.items():
@@ -146,10 +176,11 @@ def _study(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Two workers must not both set up the database.
     with FileLock(folder / ".setup"):
-        storage = optuna.storages.RDBStorage(
-            f"sqlite:///{quote(str(folder.absolute()))}/study.db",
-            {"connect_args": {"timeout": 120}},
+        # Versions of SQLAlchemy unescape a URL's path differently, so it only names the dialect.
+        connect = partial(
+            sqlite3.connect, folder.absolute() / "study.db", timeout=120, check_same_thread=False
         )
+        storage = optuna.storages.RDBStorage("sqlite:///study.db", {"creator": connect})
         study = optuna.create_study(
             storage=storage,
             study_name=f"fold{fold}",
@@ -212,10 +243,13 @@ class _Search:
         return len(self.study.get_trials(deepcopy=False, states=states))
 
     def _score(self, trial: optuna.Trial, arguments: list[str], deadline: float) -> float:
-        """The test part is never batched."""
+        """Train one trial and return its validation score. The test part is never batched."""
         pipeline = Pipeline(config.compose([*self.base, *arguments]), self.memo)
         dataset, options = pipeline.load(), pipeline.options
         prepared = pipeline.prepare(dataset, pipeline.split(dataset)[options.fold or 0])
+        # So that the winner's file holds only what counts.
+        moot = moot_keys(pipeline, dataset, prepared)
+        trial.set_user_attr("arguments", [a for a in arguments if a.partition("=")[0] not in moot])
         learner = pipeline.learner(prepared, options.seed)
         progress, every = (
             Progress(learner.model, options.seed),
