@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from gnnpipe import config
+from gnnpipe.config.arguments import as_text
 from gnnpipe.errors import UserError
 from gnnpipe.runs import train as training
 from gnnpipe.runs.folder.run_folder import RunFolder
@@ -25,10 +26,10 @@ def train(*overrides: str, **options: Any) -> Run:
 
     A dict sets a group's keys, with `name` choosing the option:
     `encoder={"name": "gat", "heads": 8}`. `dataset` may also be PyG data, or a dict of the options
-    of `dataset=table` with DataFrames in place of files.
+    of `dataset=table` with pandas, Polars or Arrow frames in place of files.
     """
     source = _take_data(options, choose=True)
-    return training.train(training.configure([*overrides, *config.as_arguments(options)]), source)
+    return training.train(training.configure([*overrides, *_as_arguments(options)]), source)
 
 
 def load(run_dir: str | os.PathLike[str], fit: int = 0, trust: bool = False) -> "SavedRun":
@@ -59,11 +60,28 @@ class SavedRun:
         source = _take_data(options, choose=False)
         pairs = options.pop("pairs") if _is_frame(options.get("pairs")) else None
         own = {"run_dir": self.folder.path, "fit": self.fit, "trust": self.trust, "output": None}
-        return predict([*config.as_arguments(own | options), *overrides], source, pairs)
+        return predict([*_as_arguments(own | options), *overrides], source, pairs)
+
+
+def _as_arguments(options: dict[str, Any]) -> list[str]:
+    """Return options as arguments. A value by table, such as `encoding`, stays one argument."""
+    dataset = options.get("dataset")
+    if not isinstance(dataset, dict):
+        return config.as_arguments(options)
+    by_table = [key for key in ("encoding", "sheet") if isinstance(dataset.get(key), dict)]
+    others = {key: value for key, value in dataset.items() if key not in by_table}
+    arguments = config.as_arguments(options | {"dataset": others})
+    for key in by_table:
+        entries = ",".join(f"{table}:{as_text(value)}" for table, value in dataset[key].items())
+        arguments.append(f"dataset.{key}={{{entries}}}")
+    return arguments
 
 
 def _is_frame(value: object) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "iloc")
+    """Return whether it is a pandas, Polars or Arrow table, without importing those."""
+    kind = type(value)
+    signs = "iloc", "collect_schema", "column_names"
+    return hasattr(kind, "columns") and any(hasattr(kind, sign) for sign in signs)
 
 
 def _take_data(options: dict[str, Any], choose: bool) -> Any:

@@ -5,6 +5,7 @@ smiles: null
 label: null
 header: null
 encoding: utf-8
+sheet: null
 decimal: null
 day_first: null
 missing: null

@@ -17,8 +17,11 @@ ignore: []
 node_features: null
 directed: null
 bipartite: null
+matrix: null
+ids: null
 header: null
 encoding: utf-8
+sheet: null
 decimal: null
 day_first: null
 missing: null

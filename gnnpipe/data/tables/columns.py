@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from gnnpipe.console import say
 from gnnpipe.data.dataset import make_graph
 from gnnpipe.data.schema import Column, ColumnKind
-from gnnpipe.data.tables.roles import looks_like_id
+from gnnpipe.data.tables.roles import holds_ids
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.values import Spelling, Values
 from gnnpipe.errors import UserError
@@ -72,7 +72,7 @@ def read_features(
     blocks, done = [], dict[str, list[str]]()
     for column in columns:
         name, reason = table.names[column], None
-        if not asked_for and table.has_header and looks_like_id(name):
+        if not asked_for and holds_ids(table, column):
             reason = "ids"
         else:
             values = spelling.read(table, column)

@@ -8,8 +8,9 @@ from xml.etree.ElementTree import ParseError
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.tables.graph_formats import READERS
 from gnnpipe.data.tables.options import Role
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.source import TableReader
-from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.table import Table
 from gnnpipe.errors import UserError
 
 
@@ -23,7 +24,9 @@ def read_graph_file(path: Path, **settings: Any) -> Dataset:
         records = read(path)
     except (ParseError, ValueError, LookupError) as error:
         raise UserError(f"Cannot read {path.name} as {read.__name__}: {error!r}") from error
-    options = TableReader(src="source", dst="target", id="id", bipartite=False, **settings)
+    options = TableReader(
+        src="source", dst="target", id="id", bipartite=False, ids="exact", **settings
+    )
     if options.directed is None:
         # New data is read as the model's own was.
         trained = options.request.directed

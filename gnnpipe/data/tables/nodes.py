@@ -6,13 +6,13 @@ import numpy as np
 
 from gnnpipe.console import say
 from gnnpipe.data.tables import roles
+from gnnpipe.data.tables.ids import Matching, match_ids, present
 from gnnpipe.data.tables.layout import simplified
-from gnnpipe.data.tables.table import Table, number_values
+from gnnpipe.data.tables.table import Cell, Table
 from gnnpipe.errors import UserError
 from gnnpipe.graph import distinct, offsets
 from gnnpipe.hints import Array
 
-Cell = tuple[Table, int]
 # Fewer edges than this can miss each other's ends by chance.
 _EVIDENT_EDGES = 50
 _SUMS = ("total", "totals", "grandtotal", "sum")
@@ -20,10 +20,13 @@ _SUMS = ("total", "totals", "grandtotal", "sum")
 
 @dataclass(frozen=True)
 class Numbering:
-    """Attributes:
-    edges: The nodes of each row of the edge table, or -1.
-    listed: The node of each row of the node table, or -1.
-    graphs: The graph of each row of the graph table, or -1.
+    """The number of each node and graph that the tables mention.
+
+    Attributes:
+        edges: The nodes of each row of the edge table, or -1.
+        listed: The node of each row of the node table, or -1.
+        graphs: The graph of each row of the graph table, or -1.
+        matching: How the spellings of ids were matched.
     """
 
     node_ptr: Array
@@ -33,6 +36,7 @@ class Numbering:
     edges: Array
     listed: Array
     graphs: Array
+    matching: Matching | None
 
 
 def number_nodes(
@@ -41,11 +45,16 @@ def number_nodes(
     listed: Cell | None,
     graph_cells: dict[str, Cell],
     bipartite: bool | None,
+    matching: Matching | None,
 ) -> Numbering:
     """A node is its id within its graph and, if `bipartite`, within its side."""
-    ids, codes = number_values([(edges, ends[0]), (edges, ends[1]), *([listed] if listed else [])])
-    codes += [np.empty(0, np.int32)] * (listed is None)
-    is_source, is_target, is_listed = (_present(code, len(ids)) for code in codes)
+    cells = [(edges, ends[0]), (edges, ends[1]), *([listed] if listed else []), *edges.all_ends]
+    # The two sides share no ids, so only a node table can raise a doubt about spellings.
+    matched = match_ids(cells, matching or ("strict" if bipartite and not listed else None))
+    ids, codes = matched.ids, matched.codes
+    if listed is None:
+        codes.insert(2, np.empty(0, np.int32))
+    is_source, is_target, is_listed = (present(code, len(ids)) for code in codes[:3])
     if edges.has_header and all(
         edges.names[end] in ids[seen]
         for end, seen in zip(ends, (is_source, is_target), strict=True)
@@ -71,12 +80,15 @@ def number_nodes(
 
     spaces: list[Array | int] = [0, 0, 0]
     if bipartite:
-        side = is_target[codes[2]] if not shared or not listed else _side(listed, edges, ends)
-        spaces = [0, 1, side]
+        if edges.all_ends:
+            is_source, is_target = (present(code, len(ids)) for code in codes[3:])
+        is_mixed = (is_source & is_target).any()
+        side = _side(listed, edges, ends) if listed and is_mixed else is_target[codes[2]]
+        spaces = [0, 1, side, *range(len(edges.all_ends))]
     graph_ids, owners = None, {}
     if graph_cells:
-        graph_ids, found = number_values(list(graph_cells.values()))
-        owners = dict(zip(graph_cells, found, strict=True))
+        graphs = match_ids(list(graph_cells.values()), matching)
+        graph_ids, owners = graphs.ids, dict(zip(graph_cells, graphs.codes, strict=True))
         owned = owners["edges"], owners["edges"], owners.get("nodes", codes[2])
         spaces = [space + 2 * owner for space, owner in zip(spaces, owned, strict=True)]
 
@@ -102,13 +114,8 @@ def number_nodes(
         np.stack(codes[:2], axis=1),
         codes[2],
         owners.get("graphs", codes[2][:0]),
+        matching if bipartite and not listed else matched.matching,
     )
-
-
-def _present(codes: Array, count: int) -> Array:
-    present = np.zeros(count + 1, bool)
-    present[codes] = True
-    return present[:-1]
 
 
 def _is_bipartite(edges: Table, ends: tuple[int, int], shared: int) -> bool:

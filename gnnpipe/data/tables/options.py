@@ -6,12 +6,17 @@ from typing import Any, Literal
 
 from gnnpipe.data.dataset import Request, Source
 from gnnpipe.data.tables import roles
-from gnnpipe.data.tables.layout import simplified
-from gnnpipe.data.tables.table import ColumnName, Reader, Table
+from gnnpipe.data.tables.ids import Matching
+from gnnpipe.data.tables.layout import HeaderClues, simplified
+from gnnpipe.data.tables.reader import Reader
+from gnnpipe.data.tables.table import ColumnName, Table
 from gnnpipe.data.tables.values import Spelling
+from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
 
 Role = Literal["edges", "nodes", "graphs"]
+# One value for all tables, or a value by table.
+ByTable = str | dict[Literal["edges", "nodes", "graphs", "pairs"], str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,8 @@ class TableOptions(Source):
     request: Request
     label: ColumnName | list[ColumnName] | None = None
     header: bool | list[Role] | None = None
-    encoding: str = "utf-8"
+    encoding: ByTable = "utf-8"
+    sheet: ByTable | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     missing: list[str] | None = None
@@ -30,14 +36,36 @@ class TableOptions(Source):
     def spelling(self) -> Spelling:
         return Spelling(self.decimal, self.day_first)
 
-    def open(self, reader: Reader, source: Any, role: str) -> Table:
-        header = role in self.header if isinstance(self.header, list) else self.header
+    def open(self, reader: Reader, source: Any, role: str, header: bool | None = None) -> Table:
+        """Read one table. `header` overrides what the options say about its first row."""
+        if header is None:
+            header = role in self.header if isinstance(self.header, list) else self.header
         given = [
             name for value in vars(self).values() for name in listed(value) if isinstance(name, str)
         ]
         replayed = [name for kinds in (self.request.kinds or {}).values() for name in kinds]
         expected = roles.HEADER_WORDS | {simplified(name) for name in (*given, *replayed)}
-        return reader.read(source, role, header, expected, self.encoding)
+        clues = HeaderClues(header, expected, is_replayed=self.request.kinds is not None)
+        encoding = for_table(self.encoding, role) or "utf-8"
+        return reader.read(source, role, clues, encoding, for_table(self.sheet, role))
+
+    def refuse_unused(self, tables: dict[Role, Table]) -> None:
+        """Refuse an option that no table has a use for. New data may be in another format."""
+        if self.request.kinds is not None:
+            return
+        if isinstance(self.header, list) and (absent := set(self.header) - set(tables)):
+            raise UserError(f"dataset.header lists {min(absent)}, and there is no such table.")
+        for key, value, kind in (
+            ("encoding", self.encoding, "separated text"),
+            ("sheet", self.sheet, "a workbook"),
+        ):
+            users = {role for role, table in tables.items() if key in table.options_used}
+            if isinstance(value, dict) and (unused := set(value) - users - {"pairs"}):
+                raise UserError(
+                    f"dataset.{key} names {min(unused)}, which is not given as {kind}. Remove that entry."
+                )
+            if isinstance(value, str) and value != getattr(TableOptions, key) and not users:
+                raise UserError(f"dataset.{key} is for {kind}, and no table is that. Remove it.")
 
     def label_columns(self, table: Table, free: list[int]) -> list[int]:
         """When predicting, they may be absent."""
@@ -73,6 +101,13 @@ class GraphOptions(TableOptions):
     id: ColumnName | None = None
     graph_id: ColumnName | None = None
     node_features: Path | None = None
+    ids: Matching | None = None
+    matrix: bool | None = None
+
+
+def for_table(value: Any, role: str) -> str | None:
+    """Return one table's value of an option that may be given by table."""
+    return value.get(role) if isinstance(value, dict) else value
 
 
 def listed(value: Any) -> list[Any]:

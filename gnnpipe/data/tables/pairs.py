@@ -11,9 +11,12 @@ from gnnpipe.data.durations import looks_like_unix_time
 from gnnpipe.data.schema import Column
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import read_features
-from gnnpipe.data.tables.layout import simplified
+from gnnpipe.data.tables.ids import Matching, id_key, keys_of
+from gnnpipe.data.tables.layout import HeaderClues, simplified
+from gnnpipe.data.tables.options import for_table
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.row_ids import id_columns, read_ids
-from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.times import read_time
 from gnnpipe.data.tables.values import Spelling
 from gnnpipe.errors import UserError
@@ -46,12 +49,13 @@ def read_pairs(
     graph, names = dataset.graph, dataset.names
     ids = (np.arange(graph.num_nodes) if names.nodes is None else names.nodes).astype(str)
     titles = [names.title(part) for part in ("src", "dst")]
+    matching = settings.get("ids", "strict")
     expected = roles.HEADER_WORDS | set(map(simplified, [*titles, *features, names.title("time")]))
     with reading() as reader:
-        encoding = settings.get("encoding", "utf-8")
-        table = reader.read(
-            source, "pairs", None, expected, encoding, known_values=set(ids.tolist())
-        )
+        encoding, sheets = for_table(settings.get("encoding"), "pairs"), settings.get("sheet")
+        sheet = sheets.get("pairs") if isinstance(sheets, dict) else None
+        clues = HeaderClues(None, expected, known_values=set(ids.tolist()))
+        table = reader.read(source, "pairs", clues, encoding or "utf-8", sheet)
         if not table.rows:
             raise UserError(f"{table.title} has no pairs.")
         free = list(range(len(table.names)))
@@ -60,29 +64,31 @@ def read_pairs(
         if names.graphs is not None:
             free.remove(column := table.require(names.title("graph_id")))
             shown[column] = names.title("graph_id")
-            owner = pd.Index(names.graphs.astype(str)).get_indexer(
-                table.fetch(table.text(column), "")
-            )
+            graph_ids = names.graphs.astype(str)
+            owner = _find(table, column, 0, graph_ids, np.zeros(len(graph_ids), int), matching)
         time = None
         if timed and (dated := _time_column(table, names.title("time"), free)) is not None:
             free.remove(dated)
             shown[dated] = table.names[dated] if table.has_header else "time"
             time = _times(table, dated, dataset, spelling)
         named = all(table.position(title) is not None for title in titles)
-        ends = roles.ends(table, titles[0] if named else None, titles[1] if named else None, free)
+        src, dst = titles if named else (None, None)
+        ends = roles.ends(table, src, dst, free, are_checked=True)
 
         sides = np.zeros(graph.num_nodes, int) if graph.node_type is None else graph.node_type
         spaces = sides + (0 if names.graphs is None else 2 * graph.graph_of)
-        index, pairs = pd.MultiIndex.from_arrays([spaces, ids]), []
+        pairs = []
         for side, end in enumerate(ends):
-            space = np.broadcast_to(2 * owner + side * (graph.node_type is not None), table.rows)
-            found = index.get_indexer(
-                pd.MultiIndex.from_arrays([space, table.fetch(table.text(end), "")])
-            )
+            space = 2 * owner + side * (graph.node_type is not None)
+            found = _find(table, end, space, ids, spaces, matching)
             if (found < 0).any():
+                row = int(found.argmin())
+                alike = _find(table, end, space, ids, spaces, "loose")[row]
+                advice = "add the node to the data with dataset.nodes=FILE"
+                if alike >= 0 and "ids" in settings:
+                    advice = f"set dataset.ids=loose if it is '{ids[alike]}'"
                 raise UserError(
-                    f"{table.where(int(found.argmin()), end)} is no node of the graph. Correct it, or "
-                    "add the node to the data with dataset.nodes=FILE."
+                    f"{table.where(row, end)} is no node of the graph. Correct it, or {advice}."
                 )
             pairs.append(found)
         shown |= dict(zip(ends, titles, strict=True))
@@ -91,9 +97,30 @@ def read_pairs(
         if request.level == "edge" and graph.edge_x is not None:
             x, columns, used = _features(table, free, dataset, spelling)
         labels = [table.position(name) for name in names.labels]
-        others = id_columns(table, [*shown, *used, *(c for c in labels if c is not None)])
+        others = id_columns(table, {*shown, *used, *(c for c in labels if c is not None)})
         row_ids = read_ids(table, shown, others, request)
     return Pairs(np.stack(pairs, axis=1).astype(np.int32), time, x, columns, row_ids)
+
+
+def _find(
+    table: Table, column: int, space: Any, ids: Array, spaces: Array, matching: Matching | None
+) -> Array:
+    """Return each cell's index among `ids`, or -1. It must be one whose `spaces` entry is `space`."""
+    space, found = np.broadcast_to(space, table.rows), np.full(table.rows, -1)
+    rules: list[Matching | None] = ["exact", matching]
+    for rule in rules:
+        known = pd.MultiIndex.from_arrays(
+            [spaces, ids if rule == "exact" else keys_of(table, ids, rule)]
+        )
+        # A spelling that fits two ids names neither.
+        unique = np.flatnonzero(~known.duplicated(keep=False))
+        wanted = pd.MultiIndex.from_arrays(
+            [space, table.fetch(id_key(table.text(column), rule), "")]
+        )
+        found = np.where(found < 0, np.append(unique, -1)[known[unique].get_indexer(wanted)], found)
+        if (found >= 0).all():
+            break
+    return found
 
 
 def _time_column(table: Table, title: str, free: list[int]) -> int | None:

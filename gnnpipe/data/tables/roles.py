@@ -1,11 +1,13 @@
 """Which column plays which part: as the user says, or by name, or by the evidence."""
 
 import re
-from itertools import combinations
+from collections.abc import Iterator
+from itertools import combinations, permutations
 
-from gnnpipe.data.tables.layout import simplified
+from gnnpipe.data.tables.ids import id_key
+from gnnpipe.data.tables.layout import is_word, simplified
 from gnnpipe.data.tables.table import ColumnName, Table
-from gnnpipe.errors import UserError
+from gnnpipe.errors import UserError, listing
 
 _ENDS = [
     ("source", "target"),
@@ -17,6 +19,9 @@ _ENDS = [
     ("u", "v"),
     ("start", "end"),
     ("origin", "destination"),
+    ("origin", "dest"),
+    ("orig", "dest"),
+    ("source", "dest"),
     ("sender", "receiver"),
     ("sender", "recipient"),
 ]
@@ -37,10 +42,48 @@ HEADER_WORDS = {name for names in (*_ENDS, *USUAL.values()) for name in names} |
 _EVIDENCE_ROWS, _GLANCE_ROWS = 200_000, 10_000
 # A column that matches this share of what the best one does is as good.
 _AS_GOOD = 0.9
+# A table with no header and more columns than this is no usual edge list.
+_USUAL_WIDTH = 6
+_FEWEST_IDS, _MOSTLY_DISTINCT = 20, 0.95
+_ID_NAME = r"(^|[\W_])(?i:id|key)\d*$|^(?i:index)\d*$|[a-z]I[dD]$|^$|^Unnamed"
+_INDEX_NAME = r"[\W_](?i:index)\d*$"
+_WORD_IN_ID = re.compile(
+    r"(paid|valid|humid|acid|lipid|fluid|liquid|solid|hybrid|covid|rapid|steroid|thyroid"
+    r"|(\b|_)(aid|bid|mid|grid))$"
+)
 
 
 def looks_like_id(name: str) -> bool:
-    return bool(re.search(r"(^|[\W_])(?i:id|index|key)\d*$|[a-z]I[dD]$|^$|^Unnamed", name))
+    """Return whether a name ends in the word id, key or index, or is one that pandas made up."""
+    return bool(re.search(f"{_ID_NAME}|{_INDEX_NAME}", name))
+
+
+def holds_ids(table: Table, column: int) -> bool:
+    """Return whether a column holds ids, and so is no feature.
+
+    A name like `user_id` is enough. With one like `osmid` or `row_index`, the values must also be
+    nearly all different, and no fractions.
+    """
+    name = table.names[column]
+    ends_in_id = name.lower().endswith("id") and not _WORD_IN_ID.search(name.lower())
+    if not (ends_in_id or looks_like_id(name)):
+        return False
+    if re.search(_ID_NAME, name):
+        return True
+    cells = _glance(table, column)
+    is_distinct = len(set(cells)) >= max(_MOSTLY_DISTINCT * len(cells), _FEWEST_IDS)
+    return is_distinct and not any(map(is_fraction, cells))
+
+
+def is_fraction(cell: str) -> bool:
+    """Return whether a text is a number with decimals other than zeros, or with an exponent."""
+    return bool(re.fullmatch(r"[+-]?\d*[.,](\d*[1-9]\d*|\d+[eE][+-]\d+)", cell))
+
+
+def _glance(table: Table, column: int) -> list[str]:
+    """Return a column's first texts, without the empty ones."""
+    query = f"SELECT {table.text(column)} FROM {table.sql_with(column)} LIMIT {_GLANCE_ROWS}"
+    return [cell for (cell,) in table.database.execute(query).fetchall() if cell is not None]
 
 
 def find(
@@ -56,13 +99,18 @@ def find(
 
 
 def ambiguous(table: Table, role: str, candidates: list[int]) -> UserError:
-    names = ", ".join(f"'{table.names[column]}'" for column in candidates) or "there is no other"
+    names = listing([table.names[column] for column in candidates]) or "there is no other"
     return UserError(f"Which column of {table.title} is the {role}: {names}? Set dataset.{role}.")
 
 
 def ends(
-    table: Table, src: ColumnName | None, dst: ColumnName | None, free: list[int]
+    table: Table,
+    src: ColumnName | None,
+    dst: ColumnName | None,
+    free: list[int],
+    are_checked: bool = False,
 ) -> tuple[int, int]:
+    """Return the columns of an edge's ends. `are_checked` says that a wrong choice would be noticed."""
     if src is not None and dst is not None:
         if table.require(src) == table.require(dst):
             raise UserError("dataset.src and dataset.dst name the same column.")
@@ -71,35 +119,56 @@ def ends(
         raise UserError("Give both dataset.src and dataset.dst, or neither.")
     if len(free) < 2:
         raise UserError(
-            f"An edge table needs two columns of ids, and {table.title} has only {table.names}."
+            f"An edge table needs two columns of ids, and {table.title} has only {listing(table.names)}."
         )
     if len(free) == 2 and not are_ends(table.names[free[1]], table.names[free[0]], paired=False):
         return free[0], free[1]
-    pairs = list(combinations(free[:32], 2))
-    both_orders = [*pairs, *((b, a) for a, b in pairs)]
-    ids = [column for column in free if looks_like_id(table.names[column]) and table.names[column]]
-    for evidence in (
-        lambda: [
-            (a, b) for a, b in both_orders if are_ends(table.names[a], table.names[b], paired=False)
-        ],
-        lambda: [
-            (a, b)
-            for a, b in pairs
-            if table.has_header and are_ends(table.names[a], table.names[b])
-        ],
-        lambda: [(ids[0], ids[1])] if len(ids) == 2 else [],
-        lambda: [(a, b) for a, b in pairs if _overlap(table, a, b) > 0.3],
-        lambda: [] if table.has_header else pairs[:1],
-    ):
-        if len(found := evidence()) == 1:
-            return found[0]
-        if found:
-            free = sorted({column for pair in found for column in pair})
-            break
-    names = ", ".join(f"'{table.names[column]}'" for column in free)
+    found = next(filter(None, _likely_ends(table, free, are_checked)), [])
+    if len(found) == 1:
+        return found[0]
+    free = sorted({column for pair in found for column in pair}) or free
+    names = listing([table.names[column] for column in free])
     raise UserError(
-        f"Which columns of {table.title} are an edge's ends: {names}? Set dataset.src and dataset.dst."
+        f"Which columns of {table.title} are an edge's ends: {names}? Set dataset.src and dataset.dst"
+        + (", or dataset.matrix=true for an adjacency matrix." if len(free) > _USUAL_WIDTH else ".")
     )
+
+
+def _likely_ends(
+    table: Table, free: list[int], are_checked: bool
+) -> Iterator[list[tuple[int, int]]]:
+    """Yield the pairs of columns that each kind of evidence points to, the strongest first."""
+    names, pairs = table.names, list(combinations(free[:32], 2))
+    if table.has_header:
+        yield named_ends(table, free)
+        yield [(a, b) for a, b in pairs if are_ends(names[a], names[b])]
+        if len(ids := [c for c in free if names[c] and looks_like_id(names[c])]) == 2:
+            yield [(ids[0], ids[1])]
+    yield [(a, b) for a, b in pairs if _overlap(table, a, b) > 0.3]
+    if not table.has_header and (are_checked or _ends_come_first(table, free)):
+        yield pairs[:1]
+
+
+def named_ends(table: Table, free: list[int]) -> list[tuple[int, int]]:
+    """Return the pairs of columns that are named like a source and a target."""
+    pairs = permutations(free[:32], 2)
+    return [(a, b) for a, b in pairs if are_ends(table.names[a], table.names[b], paired=False)]
+
+
+def _ends_come_first(table: Table, free: list[int]) -> bool:
+    """Return whether the first two columns can be ids, and no later one can be the second instead."""
+    if len(free) > _USUAL_WIDTH:
+        return False
+    first, second, *others = (_kind(_glance(table, column)) for column in free)
+    if not {first, second} <= {"whole", "words"}:
+        return False
+    return "words" not in others and (first == second or first not in others)
+
+
+def _kind(cells: list[str]) -> str:
+    if all(re.fullmatch(r"-?\d+(\.0+)?", cell) for cell in cells):
+        return "whole"
+    return "words" if 2 * sum(map(is_word, cells)) > len(cells) else "other"
 
 
 def are_ends(first: str, second: str, paired: bool = True) -> bool:
@@ -114,9 +183,10 @@ def are_ends(first: str, second: str, paired: bool = True) -> bool:
 
 
 def _distinct(table: Table, column: int, chosen: str) -> str:
+    """Return SQL for a column's distinct ids. Spelling counts for nothing in finding a column."""
     return (
-        f"(SELECT DISTINCT {table.text(column)} AS v FROM {table.sql} "
-        f"WHERE c{column} IS NOT NULL AND {chosen})"
+        f"(SELECT DISTINCT {id_key('v', 'loose')} AS v FROM (SELECT DISTINCT {table.text(column)} AS v "
+        f"FROM {table.sql_with(column)} WHERE c{column} IS NOT NULL AND {chosen}))"
     )
 
 
@@ -163,8 +233,5 @@ def _coverage(
     mentioned = " UNION ".join(_distinct(edges, end, chosen) for end in ends)
     query = f"CREATE OR REPLACE TABLE mentioned AS {mentioned}"
     ((total,),) = nodes.database.execute(query).fetchall()
-    return [
-        _count(nodes, f"FROM mentioned WHERE v IN (SELECT {nodes.text(column)} FROM {nodes.sql})")
-        / max(total, 1)
-        for column in columns
-    ]
+    listed = (f"SELECT {id_key(nodes.text(c), 'loose')} FROM {nodes.sql_with(c)}" for c in columns)
+    return [_count(nodes, f"FROM mentioned WHERE v IN ({ids})") / max(total, 1) for ids in listed]

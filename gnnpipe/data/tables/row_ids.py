@@ -21,7 +21,7 @@ def id_columns(table: Table, used: Collection[int]) -> list[int]:
 
 
 def _is_unique(table: Table, column: int) -> bool:
-    cells = f"SELECT {table.text(column)} AS v FROM {table.sql} LIMIT {_GLANCE_ROWS}"
+    cells = f"SELECT {table.text(column)} AS v FROM {table.sql_with(column)} LIMIT {_GLANCE_ROWS}"
     is_fraction = "try_cast(v AS DOUBLE) IS NOT NULL AND try_cast(v AS HUGEINT)::VARCHAR != v"
     query = f"SELECT count(DISTINCT v) = count(v) AND NOT bool_or({is_fraction}) FROM ({cells})"
     return bool(table.database.execute(query).fetchall()[0][0])

@@ -11,8 +11,9 @@ from gnnpipe.data.molecules import from_smiles
 from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import read_labels
 from gnnpipe.data.tables.options import TableOptions
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
-from gnnpipe.data.tables.table import ColumnName, reading
+from gnnpipe.data.tables.table import ColumnName
 
 _ROWS_NAMED = 20
 
@@ -25,6 +26,7 @@ class Molecules(TableOptions):
     def load(self) -> Dataset:
         with reading() as reader:
             table = self.open(reader, self.path, "graphs")
+            self.refuse_unused({"graphs": table})
             free = list(range(len(table.names)))
             column = 0 if len(free) == 1 else roles.find(table, "smiles", self.smiles, free)
             if column is None:

@@ -12,10 +12,12 @@ from gnnpipe.data.dataset import Dataset, Rows, make_graph
 from gnnpipe.data.edge_rows import graph_values, looks_directed, renumber, sort_rows
 from gnnpipe.data.tables.columns import Feature, read_labels, read_node_features
 from gnnpipe.data.tables.nodes import Numbering, number_nodes, rows_of
+from gnnpipe.data.tables.opening import open_tables
 from gnnpipe.data.tables.options import GraphOptions, Role
 from gnnpipe.data.tables.parts import ColumnRoles
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
-from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.times import date_unlisted_nodes, read_times
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, join_columns, rows
@@ -43,6 +45,7 @@ class TableReader(GraphOptions):
             None if parts.id is None else (tables["nodes"], parts.id),
             {role: (tables[role], column) for role, column in parts.graph_id.items()},
             self.bipartite,
+            self.ids,
         )
         parts.report()
         row: dict[Role, Array] = {
@@ -89,7 +92,8 @@ class TableReader(GraphOptions):
             node_columns=tuple(column for column, _ in node_features),
             edge_columns=tuple(column for column, _ in features["edges"]),
             names=parts.names(numbering),
-            read_options=parts.read_options() | {"bipartite": numbering.side is not None},
+            read_options=parts.read_options()
+            | {"bipartite": numbering.side is not None, "ids": numbering.matching},
         )
         return self._with_rows(dataset, parts, numbering, row["edges"])
 
@@ -190,9 +194,9 @@ class Tables(TableReader):
     def load(self) -> Dataset:
         sources: dict[Role, Any] = {"edges": self.edges, "nodes": self.nodes, "graphs": self.graphs}
         with reading() as reader:
-            return self.assemble(
-                {role: self.open(reader, s, role) for role, s in sources.items() if s is not None}
-            )
+            tables, settled = open_tables(self, reader, sources)
+            dataset = replace(self, **settled).assemble(tables)
+        return replace(dataset, read_options=settled | dataset.read_options)
 
 
 def _at(values: Any, row: Array) -> Any:

@@ -1,0 +1,47 @@
+"""Copying what a format's reader gives into a `Table`."""
+
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from gnnpipe.data.tables.table import Table, new_name
+
+BLANKS = " \t\u00a0"
+# Looking at the ends first is three times as fast as trimming every cell.
+_TRIMMED = """CASE WHEN unicode({0}) IN (-1, 9, 32, 160)
+    OR suffix({0}, ' ') OR suffix({0}, chr(9)) OR suffix({0}, chr(160))
+    THEN nullif(trim({0}, ' ' || chr(9) || chr(160)), '') ELSE {0} END"""
+
+
+def store(
+    database: duckdb.DuckDBPyConnection,
+    relation: Any,
+    title: str,
+    names: list[str],
+    padded: bool = True,
+    keep_empty: bool = False,
+) -> Table:
+    """Store a DuckDB relation, without the blanks around its texts and without its empty rows."""
+    sql, types = new_name(), [str(kind) for kind in relation.types]
+    cells = [f"{_cleaned(f'#{k + 1}', kind, padded)} AS c{k}" for k, kind in enumerate(types)]
+    relation = relation.project(", ".join(cells))
+    if not keep_empty:
+        # A chain of ORs would pass DuckDB's limit on an expression's depth.
+        filled = ", ".join(f"c{k} IS NOT NULL" for k in range(len(types)))
+        relation = relation.filter(f"greatest({filled})")
+    relation.create(sql)
+    ((rows,),) = database.execute(f"SELECT count(*) FROM {sql}").fetchall()
+    return Table(database, sql, title, [name.strip() for name in names], types, rows)
+
+
+def store_frame(
+    database: duckdb.DuckDBPyConnection, frame: pd.DataFrame, title: str, keep_empty: bool = True
+) -> Table:
+    """Store a pandas DataFrame without its index. Empty rows stay, so that results line up with it."""
+    relation = database.from_df(frame.set_axis([f"c{k}" for k in range(frame.shape[1])], axis=1))
+    return store(database, relation, title, list(map(str, frame.columns)), keep_empty=keep_empty)
+
+
+def _cleaned(cell: str, kind: str, padded: bool) -> str:
+    return _TRIMMED.format(cell) if kind == "VARCHAR" and padded else cell
