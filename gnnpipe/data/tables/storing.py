@@ -24,8 +24,13 @@ def store(
 ) -> Table:
     """Store a DuckDB relation, without the blanks around its texts and without its empty rows."""
     sql, types = new_name(), [str(kind) for kind in relation.types]
-    cells = [f"{_cleaned(f'#{k + 1}', kind, padded)} AS c{k}" for k, kind in enumerate(types)]
-    relation = relation.project(", ".join(cells))
+    trimmed = [padded and kind == "VARCHAR" for kind in types]
+    # Each step costs time for every column, so one that changes nothing is left out.
+    if any(trimmed) or relation.columns != [f"c{k}" for k in range(len(types))]:
+        cells = [
+            (_TRIMMED if trim else "{0}").format(f"#{k + 1}") for k, trim in enumerate(trimmed)
+        ]
+        relation = relation.project(", ".join(f"{cell} AS c{k}" for k, cell in enumerate(cells)))
     if not keep_empty:
         # A chain of ORs would pass DuckDB's limit on an expression's depth.
         filled = ", ".join(f"c{k} IS NOT NULL" for k in range(len(types)))
@@ -41,7 +46,3 @@ def store_frame(
     """Store a pandas DataFrame without its index. Empty rows stay, so that results line up with it."""
     relation = database.from_df(frame.set_axis([f"c{k}" for k in range(frame.shape[1])], axis=1))
     return store(database, relation, title, list(map(str, frame.columns)), keep_empty=keep_empty)
-
-
-def _cleaned(cell: str, kind: str, padded: bool) -> str:
-    return _TRIMMED.format(cell) if kind == "VARCHAR" and padded else cell
