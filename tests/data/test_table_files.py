@@ -148,6 +148,11 @@ def test_adjacency_matrices(ids, sides):
     assert dataset.graph.weight.tolist() == [2, 0.5]
 
 
+def test_a_matrix_in_parquet_has_its_ids_last():
+    pd.DataFrame(MATRIX, list("abcde"), list("abcde")).to_parquet("m.parquet")
+    assert links(load("edges=m.parquet")) == {"a-b", "b-d"}
+
+
 def test_a_matrix_of_two_kinds_of_node():
     dataset = load("matrix=true", edges=",x,y,z\nann,1,0,0\nbo,1,1,0\n")
     assert links(dataset) == {"ann-x", "bo-x", "bo-y"}

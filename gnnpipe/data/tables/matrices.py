@@ -15,7 +15,7 @@ from gnnpipe.errors import UserError
 
 # An edge list of fewer columns may well have as many rows.
 _FEWEST_COLUMNS = 4
-_INDEX = "row ids"
+_INDEX, _PARQUET_INDEX = "row ids", "__index_level_0__"
 
 
 def with_row_ids(source: Any, is_matrix: bool | None) -> Any:
@@ -47,7 +47,7 @@ def begins_with_ids(table: Table, is_matrix: bool | None) -> bool:
         or (row[0] or "").replace(".", "").isdigit()
     ):
         return False
-    return set(row[1:]) == set(_first_column(table)[1:]) or bool(is_matrix and row[0] is None)
+    return set(row[1:]) == set(_texts(table, 0)[1:]) or bool(is_matrix and row[0] is None)
 
 
 def as_edge_list(
@@ -58,14 +58,18 @@ def as_edge_list(
     Unless `is_matrix`, return None for a table that is no matrix, and ask about one that may be.
     The weights are left out if all are 1, unless `weighted`.
     """
-    first = _first_column(table)
-    is_labelled = sorted(first) == sorted(table.names[1:]) and table.has_header
-    if not is_labelled and roles.named_ends(table, list(range(len(table.names)))):
+    columns = list(range(len(table.names)))
+    # pandas writes its index to Parquet as the last column.
+    ids_at = (
+        columns[-1] if _labels_rows(table, columns[-1]) or table.names[-1] == _PARQUET_INDEX else 0
+    )
+    is_labelled, row_texts = _labels_rows(table, ids_at), _texts(table, ids_at)
+    if not is_labelled and roles.named_ends(table, columns):
         if is_matrix:
             raise UserError(f"{table.title} names an edge's ends. Set dataset.matrix=false.")
         return None
-    start = int(is_labelled or _has_row_ids(table, first))
-    columns = range(start, len(table.names))
+    if has_row_ids := bool(ids_at or is_labelled or _has_row_ids(table, row_texts)):
+        columns.remove(ids_at)
     if not (is_matrix or is_labelled) and (
         len(columns) != table.rows or any(spelling.read(table, c).kind == "text" for c in columns)
     ):
@@ -79,7 +83,7 @@ def as_edge_list(
             f"{table.title} is a square of numbers. Set dataset.matrix=true if it is an adjacency "
             "matrix, and dataset.matrix=false if each row is an edge."
         )
-    row_ids, column_ids = _ids(table, first if start else None, columns)
+    row_ids, column_ids = _ids(table, row_texts if has_row_ids else None, columns)
     if bipartite is None and set(row_ids) != set(column_ids) and set(row_ids) & set(column_ids):
         raise UserError(
             f"The rows and columns of the matrix in {table.title} share only some ids. Set "
@@ -104,8 +108,14 @@ def as_edge_list(
     )
 
 
-def _first_column(table: Table) -> list[str]:
-    return table.fetch(table.text(0), "").tolist()
+def _texts(table: Table, column: int) -> list[str]:
+    return table.fetch(table.text(column), "").tolist()
+
+
+def _labels_rows(table: Table, column: int) -> bool:
+    """Return whether a column holds the names of all the others."""
+    others = table.names[:column] + table.names[column + 1 :]
+    return table.has_header and sorted(_texts(table, column)) == sorted(others)
 
 
 def _has_row_ids(table: Table, first: list[str]) -> bool:
@@ -127,9 +137,11 @@ def _numbers(table: Table, column: int, spelling: Spelling) -> Any:
     return spelling.read(table, column, kind).numbers
 
 
-def _ids(table: Table, first: list[str] | None, columns: range) -> tuple[list[str], list[str]]:
+def _ids(
+    table: Table, row_ids: list[str] | None, columns: list[int]
+) -> tuple[list[str], list[str]]:
     """Return the row ids and column ids. In a square, one side's ids serve for both."""
-    row_ids, column_ids = first, table.names[columns.start :] if table.has_header else None
+    column_ids = [table.names[c] for c in columns] if table.has_header else None
     if len(columns) == table.rows:
         row_ids, column_ids = row_ids or column_ids, column_ids or row_ids
     row_ids = row_ids or list(map(str, range(table.rows)))

@@ -160,15 +160,18 @@ def _ends_come_first(table: Table, free: list[int]) -> bool:
     if len(free) > _USUAL_WIDTH:
         return False
     first, second, *others = (_kind(_glance(table, column)) for column in free)
-    if not {first, second} <= {"whole", "words"}:
+    if "fractions" in (first, second) or (first != second and "other" in (first, second)):
         return False
     return "words" not in others and (first == second or first not in others)
 
 
 def _kind(cells: list[str]) -> str:
+    """Return what the texts are. Dates and IP addresses are among the "other"."""
     if all(re.fullmatch(r"-?\d+(\.0+)?", cell) for cell in cells):
         return "whole"
-    return "words" if 2 * sum(map(is_word, cells)) > len(cells) else "other"
+    if 2 * sum(map(is_word, cells)) > len(cells):
+        return "words"
+    return "fractions" if any(map(is_fraction, cells)) else "other"
 
 
 def are_ends(first: str, second: str, paired: bool = True) -> bool:
