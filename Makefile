@@ -1,5 +1,5 @@
 PYTHON ?= python3
-EXTRAS := dev,launchers,molecules,ogb,tensorboard,tune
+EXTRAS := dev,launchers,molecules,ogb,tensorboard,text,tune
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -41,6 +41,7 @@ NAMES = {
     "LINKS": "task=link dataset.nodes=80 dataset.features=4",
     "MOLECULES": "task=graph dataset=molecules dataset.path=molecules.csv dataset.label=y",
 }
+NAMES["RING"] = f"dataset=custom dataset._target_={__name__}.ring"
 NAMES["TIMED"] = f"{NAMES['TABLE']} dataset.time=day split.ratios=[0.4,0.3,0.3]"
 MLP = "head.hidden=5 head.layers=3 head.dropout=0.4"
 
@@ -106,18 +107,25 @@ TABLE dataset.src=source dataset.dst=target dataset.bipartite=false \
 TABLE -> dataset.label=z dataset.time=day dataset.node_time=day dataset.weight=w
 TABLE -> dataset.features=[size] dataset.ignore=[size] dataset.node_features=features.npy
 TABLE -> dataset.directed=true
+TABLE -> dataset.text=z dataset.sample_weight=count
+EDGES task=link dataset.edges=cased.csv dataset.ids=strict -> dataset.ids=loose
+task=link dataset=table dataset.edges=book.xlsx dataset.sheet=all -> dataset.sheet=some
 EDGES task=link dataset.bipartite=false -> dataset.bipartite=true
 TABLE -> dataset.day_first=false dataset.missing=[b] dataset.decimal=,
 TABLE split.by=group split.column=z -> split.column=part
 TIMED augment=[known_labels] -> dataset.edge_time=paid dataset.label_delay=9d
 TIMED -> split.history=frozen split.latest=[1]
-FILE -> dataset.label=z dataset.directed=true dataset.weight=w
+FILE -> dataset.label=z dataset.directed=true dataset.weight=w dataset.missing=[b]
 FILE -> dataset.time=t dataset.node_time=t dataset.features=[size] dataset.ignore=[size]
 FILE dataset.time=t -> dataset.edge_time=w dataset.label_delay=3
 MOLECULES dataset.smiles=smiles -> dataset.smiles=other dataset.label=z dataset.missing=[b]
 MOLECULES dataset.smiles=smiles dataset.label=amount objective=regression dataset.decimal=. \
     -> dataset.decimal=,
-dataset=custom dataset._target_={__name__}.ring -> dataset.directed=true dataset.label_delay=3
+MOLECULES dataset.smiles=smiles -> dataset.features=[z] dataset.text=z dataset.sample_weight=count
+MOLECULES dataset.smiles=smiles dataset.features=[day] dataset.day_first=true -> dataset.day_first=false
+RING -> dataset.directed=true dataset.label_delay=3 dataset.label=other dataset.time=turn
+RING -> dataset.node_time=turn dataset.edge_time=length dataset.weight=length dataset.missing=[0]
+RING -> dataset.features=[x] dataset.ignore=[other]
 """
 
 # Each argument is heeded by stopping a run that would work without it.
@@ -130,7 +138,9 @@ NODES augment=[random_walk] -> .budget=1
 NODES augment=[two_hop] cache_gb=0 -> .budget=1
 TABLE -> dataset.nodes=edges.csv dataset.graph_id=part dataset.graphs=nodes.csv dataset.id=z
 TABLE -> dataset.header=false dataset.encoding=utf-16
+TABLE -> dataset.matrix=true dataset.text_model=no_model
 FILE -> dataset.path=graph.npz
+MOLECULES dataset.smiles=smiles -> dataset.sheet=all dataset.text_model=no_model
 MOLECULES dataset.smiles=smiles -> dataset.path=nodes.csv dataset.header=false dataset.encoding=utf-16
 """
 
@@ -198,10 +208,10 @@ tune NODES seeds=1 trials=1 -> prune=false
 EXEMPT = {
     "train gpu_kernels": "needs a GPU",
     "train cuda_graphs": "needs a GPU",
-    "dataset=molecules dataset.day_first": "a table of molecules has no dates that are read",
     "dataset=bitcoin_otc dataset.sign": "needs the download",
     "dataset=bitcoin_otc dataset.label_delay": "needs the download",
     "dataset=ogb dataset.directed": "needs the download",
+    "dataset=ogb dataset.leaderboard": "needs the download",
     "dataset=wikics dataset.is_undirected": "PyG's own key",
 }
 # These say which option a file is, or which published set it reads.
@@ -233,7 +243,10 @@ def ring():
     nodes = torch.arange(60)
     ends = torch.stack([nodes, (nodes + 1) % 60])
     x = torch.sin(nodes[:, None] * torch.arange(1.0, 4))
-    return Data(x=x, edge_index=torch.cat([ends, ends.flip(0)], 1), y=nodes % 2, time=nodes)
+    data = Data(x=x, edge_index=torch.cat([ends, ends.flip(0)], 1), y=nodes % 3, time=nodes)
+    return data.update(
+        {"other": nodes % 4, "turn": nodes * 7 % 60, "length": (nodes % 9 + 1.0).repeat(2)}
+    )
 
 
 def write_tu(folder, name, count):
@@ -259,7 +272,16 @@ def write_inputs():
     nodes = nodes.assign(day=days(count), part=rng.choice(list("tuvw"), count))
     edges = pd.DataFrame(rng.integers(count, size=(240, 3)), columns=["source", "target", "other"])
     edges = edges.assign(w=rng.integers(1, 40, 240), day=days(240), paid=days(240))
+    nodes["count"] = rng.integers(1, 9, count)
     nodes.to_csv("nodes.csv", index=False)
+    cased = {
+        "source": "n" + edges["source"].astype(str),
+        "target": "N" + edges["target"].astype(str),
+    }
+    pd.DataFrame(cased).to_csv("cased.csv", index=False)
+    with pd.ExcelWriter("book.xlsx") as book:
+        edges.iloc[:, :2].to_excel(book, sheet_name="all", index=False)
+        edges.iloc[:200, :2].to_excel(book, sheet_name="some", index=False)
     edges.to_csv("edges.csv", index=False)
     edges[:200].to_csv("fewer.csv", index=False)
     edges.iloc[:5, :2].to_csv("pairs.csv", index=False)
@@ -275,7 +297,10 @@ def write_inputs():
     Path("two_parts.json").write_text(json.dumps(parts))
     Path("split.json").write_text(json.dumps(parts | {"val": list(range(40, 50))}))
     chains = ["C" * k for k in range(1, 31)]
-    molecules = nodes[:30][["y", "z"]].assign(smiles=chains, other=[f"{c}O" for c in chains])
+    molecules = nodes[:30][["y", "z", "count"]].assign(
+        smiles=chains, other=[f"{c}O" for c in chains]
+    )
+    molecules["day"] = [f"{k % 12 + 1}/{k % 7 + 1}/2024" for k in range(30)]
     molecules.assign(amount=[f"1,{k}" for k in range(101, 131)]).to_csv(
         "molecules.csv", index=False
     )

@@ -9,6 +9,7 @@ text_model: null
 sample_weight: null
 header: null
 encoding: utf-8
+sheet: null
 decimal: null
 day_first: null
 missing: null

@@ -20,8 +20,11 @@ sample_weight: null
 node_features: null
 directed: null
 bipartite: null
+matrix: null
+ids: null
 header: null
 encoding: utf-8
+sheet: null
 decimal: null
 day_first: null
 missing: null

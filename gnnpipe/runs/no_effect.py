@@ -6,7 +6,6 @@ moot gets a line, so that one sweep or one file of settings can serve several ki
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,10 +71,6 @@ def _seed_is_unused(run: Facts) -> bool:
     return is_fixed and not draws_negatives and run.splits_alike("seed", 0, 1)
 
 
-def _is_tu_folder(run: Facts) -> bool:
-    return run["names.dataset"] == "file" and any(Path(run["dataset.path"]).glob("*_A.txt"))
-
-
 def _has_one_plain_layer(run: Facts) -> bool:
     is_plain = run["encoder.plain_last"] or run["names.head"] == "identity"
     return run["encoder.layers"] == 1 and is_plain
@@ -93,11 +88,6 @@ REFUSED = (
         "objective.kind",
         lambda run: run.level == "link" and run["objective.kind"] != "auto",
         "task=link always ranks links against negatives. Use task=edge to predict labels of edges",
-    ),
-    Rule(
-        "dataset.label",
-        _is_tu_folder,
-        "a TU folder has one file of labels for each level. Choose among them with task=",
     ),
     Rule(
         "dataset.directed",
@@ -137,7 +127,7 @@ MOOT = (
     ),
     Rule(
         "split.latest split.history",
-        lambda run: run.fold.by != "time",
+        lambda run: not run.fold.timed,
         "it is for a split by time, and this one is by {run.fold.by}",
     ),
     Rule(

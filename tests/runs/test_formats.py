@@ -295,7 +295,7 @@ def test_an_old_sweep_reports_and_resumes(release, capsys):
     assert sorted(pd.read_csv(folder / "sweep.csv").dropna(subset="val")["job"]) == [0, 1, 2]
 
 
-def test_an_old_study_continues(release, monkeypatch):
+def test_an_old_study_continues(release, monkeypatch, capsys):
     optuna = pytest.importorskip("optuna")
     folder = release.copy("study")
     (winner,) = folder.glob("fold0-trial*")
@@ -306,6 +306,7 @@ def test_an_old_study_continues(release, monkeypatch):
     np.testing.assert_equal(files.read_scores(folder / "result.json")["test"], stored["test"])
 
     assert main([*release.command("study"), "trials=4"]) == 0
+    assert "An earlier release began this study" in capsys.readouterr().out
     assert (
         len(optuna.load_study(study_name="fold0", storage=f"sqlite:///{folder}/study.db").trials)
         == 4

@@ -13,7 +13,7 @@ from gnnpipe.data.dataset import make_graph
 from gnnpipe.data.schema import Column, ColumnKind, EmbeddedColumn
 from gnnpipe.data.spellings import folded
 from gnnpipe.data.tables.lists import is_list_typed, look_like_lists, read_lists, read_vectors
-from gnnpipe.data.tables.roles import looks_like_id
+from gnnpipe.data.tables.roles import holds_ids
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.text import HASHED_WORDS, TextModel, count_items, count_words, is_free_text
 from gnnpipe.data.tables.values import Spelling, Values
@@ -91,7 +91,7 @@ class FeatureReader:
     def _guess(self, column: int, asked_for: bool) -> Feature | str:
         """Return a column's feature, or the reason to leave it out."""
         table, name = self.table, self.table.names[column]
-        if not asked_for and table.has_header and looks_like_id(name):
+        if not asked_for and holds_ids(table, column):
             return "ids"
         values = None if is_list_typed(table, column) else self.spelling.read(table, column)
         if values is None or (values.kind == "text" and look_like_lists(values.texts)):

@@ -9,11 +9,13 @@ import pandas as pd
 
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset, Request
+from gnnpipe.data.known_formats import refuse_known_format
 from gnnpipe.data.tables.graph_formats import READERS, Record, Records
 from gnnpipe.data.tables.layout import simplified
 from gnnpipe.data.tables.options import Role
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.source import TableReader
-from gnnpipe.data.tables.table import Table, reading
+from gnnpipe.data.tables.table import Table
 from gnnpipe.errors import UserError
 
 
@@ -49,7 +51,8 @@ def read_frames(
     is_text: bool = False,
 ) -> Dataset:
     """Read nodes with an `id` and edges with a `source` and `target`, of a stated direction."""
-    options = TableReader(src="source", dst="target", id="id", bipartite=False, **settings)
+    columns: dict[str, Any] = {"src": "source", "dst": "target", "id": "id"}
+    options = TableReader(bipartite=False, ids="exact", **columns, **settings)
     options = replace(options, directed=_direction(directed, options.request, options.directed))
     with reading() as reader:
         tables: dict[Role, Table] = {}
@@ -66,6 +69,7 @@ def _direction(stated: bool, request: Request, chosen: bool | None) -> bool:
 
 def _records(path: Path) -> Records:
     if (read := READERS.get(path.suffix.lower())) is None:
+        refuse_known_format(path)
         raise UserError(
             f"dataset=file reads TU folders and .npz, {', '.join(READERS)}; not {path.name}. "
             "For an edge list use dataset=table."

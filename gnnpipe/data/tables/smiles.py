@@ -13,8 +13,9 @@ from gnnpipe.data.tables import roles
 from gnnpipe.data.tables.columns import Feature, FeatureReader, as_one_array, say_columns
 from gnnpipe.data.tables.labels import read_labels
 from gnnpipe.data.tables.options import TableOptions, listed
+from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
-from gnnpipe.data.tables.table import ColumnName, Table, reading
+from gnnpipe.data.tables.table import ColumnName, Table
 from gnnpipe.data.tables.text import TextModel
 from gnnpipe.data.tables.values import Spelling
 from gnnpipe.data.tables.weights import with_sample_weights
@@ -40,6 +41,7 @@ class Molecules(TableOptions):
             return self._read(self.open(reader, self.path, "graphs"))
 
     def _read(self, table: Table) -> Dataset:
+        self.refuse_unused({"graphs": table})
         free, spelling = list(range(len(table.names))), self.spelling("graphs")
         column = 0 if len(free) == 1 else roles.find(table, "smiles", self.smiles, free)
         if column is None:

@@ -15,6 +15,7 @@ from gnnpipe.config import Config
 from gnnpipe.hints import Arrays
 from gnnpipe.runs.folder.option_names import Paths, parts, with_option_names
 
+_TABLE_KEYS = ("sheet", "text", "text_model", "sample_weight")
 _TIME_KEYS = "node_time", "edge_time", "label_delay"
 # Keys added since 0.1, each with the value that makes a run without it behave as it did.
 # A section is "" for the top level, a name such as "split", or one option, such as "dataset=table".
@@ -23,8 +24,8 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
     "trainer": {"precision": "fp32"},
     "split": {"history": "rolling", "latest": None},
     "task=link": {"match_unlinked": False},
-    "dataset=table": dict.fromkeys([*_TIME_KEYS, "text", "text_model", "sample_weight"]),
-    "dataset=molecules": dict.fromkeys(["features", "text", "text_model", "sample_weight"]),
+    "dataset=table": dict.fromkeys([*_TIME_KEYS, *_TABLE_KEYS]) | {"matrix": False, "ids": "exact"},
+    "dataset=molecules": dict.fromkeys([*_TABLE_KEYS, "features"]),
     "dataset=file": dict.fromkeys([*_TIME_KEYS, "missing"]),
     "dataset=bitcoin_otc": {"label_delay": None},
     "dataset=ogb": {"leaderboard": False},

@@ -14,7 +14,7 @@ import yaml
 from annotated_types import MinLen
 from filelock import FileLock
 
-from gnnpipe import config
+from gnnpipe import __version__, config
 from gnnpipe.config.memo import Memo
 from gnnpipe.console import quietly, say
 from gnnpipe.data.dataset import Dataset
@@ -195,6 +195,13 @@ def _study(
                 f"The study in {folder} has other {' and '.join(changed)}; it began with "
                 f"{' '.join(study.user_attrs['arguments'])}. Choose another run_dir."
             )
+        if study.trials and study.user_attrs.get("version") != __version__:
+            say(
+                "An earlier release began this study. Its scores may not compare with those of new "
+                "trials: see CHANGELOG.md. For a new study, choose another run_dir."
+            )
+        elif not study.trials:
+            study.set_user_attr("version", __version__)
         for key, value in about.items():
             study.set_user_attr(key, value)
     return study
