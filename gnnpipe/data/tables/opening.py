@@ -40,5 +40,6 @@ def _open_edges(options: GraphOptions, reader: Reader, source: Any) -> Table:
     if options.header is None and matrices.begins_with_ids(table, is_matrix):
         grid = options.open(reader, source, "edges", header=True)
     weighted = options.weight is not None
-    edges = matrices.as_edge_list(grid, is_matrix, options.bipartite, options.spelling, weighted)
+    spelling = options.spelling("edges")
+    edges = matrices.as_edge_list(grid, is_matrix, options.bipartite, spelling, weighted)
     return edges or table
