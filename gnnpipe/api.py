@@ -25,7 +25,7 @@ def train(*overrides: str, **options: Any) -> Run:
     """Train as the command does. `overrides` are its arguments; `options` are the same as keywords.
 
     A dict sets a group's keys, with `name` choosing the option:
-    `encoder={"name": "gat", "heads": 8}`. `dataset` may also be PyG data, or a dict of the options
+    `encoder={"name": "gat", "heads": 8}`. `dataset` may also be a graph object, or a dict of the options
     of `dataset=table` with pandas, Polars or Arrow frames in place of files.
     """
     source = _take_data(options, choose=True)

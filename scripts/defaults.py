@@ -21,6 +21,7 @@ def _table(edges: str, nodes: str = "", more: str = "") -> str:
 _TWITCH = "twitch_engb/ENGB_edges.csv", "twitch_engb/ENGB_target.csv"
 _WIKI = "wikipedia_chameleon/chameleon_edges.csv", "wikipedia_chameleon/chameleon_target.csv"
 _MOVIES = "movielens_latest_small/ratings.csv", "movielens_latest_small/movies.csv"
+_DIRECTED = "dataset.directed=true"
 _NAMED = {
     "node": "cora citeseer amazon_photo minesweeper tolokers cornell5"
     " airports_brazil airports_usa email_eu_core",
@@ -49,13 +50,14 @@ CASES = {
         "bitcoin_otc signs, by time": "dataset=bitcoin_otc dataset.sign=true",
         "bitcoin_otc ratings, by time": "dataset=bitcoin_otc objective=regression",
         "movielens": _table(*_MOVIES, "dataset.bipartite=true dataset.ignore=[timestamp]"),
-        "umls": _table("umls/train.txt", more="dataset.label=1"),
-        "epinions_signed": _table("epinions_signed/soc-sign-epinions.txt.gz"),
+        "umls": _table("umls/train.txt", more=f"dataset.label=1 {_DIRECTED}"),
+        "epinions_signed": _table("epinions_signed/soc-sign-epinions.txt.gz", more=_DIRECTED),
     },
     "link": {
         "facebook_combined": _table("facebook_combined/facebook_combined.txt"),
         "openflights": _table(
-            "openflights/routes.dat", more="dataset.src=2 dataset.dst=4 dataset.features=[]"
+            "openflights/routes.dat",
+            more=f"dataset.src=2 dataset.dst=4 dataset.features=[] {_DIRECTED}",
         ),
         "game_of_thrones": _table("game_of_thrones/asoiaf-all-edges.csv"),
         "netscience": "dataset=file dataset.path=@graph_formats/netscience.mtx",

@@ -411,7 +411,7 @@ def test_scaffolds_stay_together():
             610 + 9742,
             100_836,
         ),
-        ("link edges=@openflights/routes.dat src=2 dst=4 features=[]", 3425, 37_595),
+        ("link edges=@openflights/routes.dat src=2 dst=4 features=[] directed=true", 3425, 37_595),
         (
             "link edges=@game_of_thrones/asoiaf-all-edges.csv nodes=@game_of_thrones/asoiaf-all-nodes.csv",
             796,

@@ -99,7 +99,11 @@ def find(
 
 
 def ambiguous(table: Table, role: str, candidates: list[int]) -> UserError:
-    names = listing([table.names[column] for column in candidates]) or "there is no other"
+    if not candidates:
+        return UserError(
+            f"{table.title} has no column for the {role}, only {listing(table.names)}. Add one."
+        )
+    names = listing([table.names[column] for column in candidates])
     return UserError(f"Which column of {table.title} is the {role}: {names}? Set dataset.{role}.")
 
 

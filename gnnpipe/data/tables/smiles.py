@@ -37,7 +37,8 @@ class Molecules(TableOptions):
         with reading() as reader:
             if is_sdf(self.path):
                 records = read_sdf(self.path.expanduser())
-                return self._read(reader.from_records(records, self.path.name, ["smiles"]))
+                title = f"the SDF file {self.path.name}"
+                return self._read(reader.from_records(records, title, ["smiles"]))
             return self._read(self.open(reader, self.path, "graphs"))
 
     def _read(self, table: Table) -> Dataset:
