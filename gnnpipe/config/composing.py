@@ -25,6 +25,18 @@ IN_MEMORY = "<in memory>"
 FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features")
 # What may be set anew when a saved run is opened, besides its data.
 REOPENING_KEYS = ("data_dir", "cache_dir", "device", "map_gb")
+# These say what data means, whichever source holds it.
+_MEANING_KEYS = (
+    "label",
+    "missing",
+    "weight",
+    "directed",
+    "text_model",
+    "time",
+    "node_time",
+    "edge_time",
+    "label_delay",
+)
 _NAMED = ("task", "dataset", "split", "encoder", "head")
 
 
@@ -89,7 +101,8 @@ def reopened(saved: Config, arguments: Sequence[str], command: str = "predict") 
         about_data = [
             o.input_line or "" for o in overrides if o.key_or_group.split(".")[0] == "dataset"
         ]
-        config["dataset"] = compose([f"task={saved['names']['task']}", *about_data])["dataset"]
+        section = compose([f"task={saved['names']['task']}", *about_data])["dataset"]
+        config["dataset"] = section | _settled(config["dataset"], section)
     allowed = ["dataset", *REOPENING_KEYS, *(f"dataset.{key}" for key in config["dataset"])]
     for override in overrides:
         if (key := override.key_or_group) not in allowed:
@@ -98,6 +111,17 @@ def reopened(saved: Config, arguments: Sequence[str], command: str = "predict") 
             section = config["dataset"] if "." in key else config
             section[key.rpartition(".")[2]] = override.value()
     return _with_folders(config)
+
+
+def _settled(trained: Config, new: Config) -> Config:
+    """Return the keys of training's dataset that also say how to read the new one's files."""
+    if not str(new["_target_"]).startswith("gnnpipe.") or not set(FILE_KEYS) & set(new):
+        return {}
+    if trained["_target_"] == new["_target_"]:
+        return {key: value for key, value in trained.items() if key not in FILE_KEYS}
+    # A column's position means nothing in another kind of source.
+    keys = [key for key in _MEANING_KEYS if key in new and type(trained.get(key)) is not int]
+    return {key: trained[key] for key in keys if trained.get(key) is not None}
 
 
 def _assigned(config: Any, overrides: list[Override], complete: bool = True) -> Config:

@@ -36,12 +36,14 @@ def read_file(
         return read_graph_file(
             path, request, label=label, directed=directed, missing=missing, **attributes
         )
-    if any(attributes.values()) or features == [] or isinstance(label, list):
+    if is_training and (any(attributes.values()) or features == [] or isinstance(label, list)):
         raise UserError(
             f"{path.name} has no named attributes for a list of labels or for {', '.join(attributes)}."
         )
     if not path.is_dir():
-        return read_npz(path, label, directed, missing, request)
+        return read_npz(
+            path, None if isinstance(label, list) else label, directed, missing, request
+        )
     if is_training and (label, directed, missing) != (None, None, None):
         raise UserError(
             "A TU folder's files settle its labels and direction. Leave out dataset.label, "

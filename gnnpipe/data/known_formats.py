@@ -69,6 +69,11 @@ _FORMATS = (
         # A second record on a new line would make it JSON Lines.
         start=rb'\{(?!.*\}\r?\n\{)(?=.*"(nodes|links|edges)"\s*:\s*\[\s*\{)',
     ),
+    _Format(
+        "a NetworkX edge list with dictionaries of attributes",
+        _BY_NETWORKX.format("read_edgelist"),
+        start=rb"[^\s,;]+ [^\s,;]+ \{'",
+    ),
     _Format("a graph6 file", _BY_NETWORKX.format("read_graph6"), (".g6", ".graph6")),
     _Format("a sparse6 file", _BY_NETWORKX.format("read_sparse6"), (".s6", ".sparse6")),
     _Format("a LEDA file", _BY_NETWORKX.format("read_leda"), start=rb"LEDA\.GRAPH"),

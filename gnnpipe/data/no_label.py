@@ -11,6 +11,7 @@ from gnnpipe.hints import Array
 # In lower case. The first are never classes, and the others unless the user says so.
 NEVER_CLASSES = ["", "n/a", "#n/a", "nan", "null", "?"]
 USUAL_WORDS = ["\\n", "<na>", "-", "--", "unknown", "unlabeled", "unlabelled", "missing"]
+USUAL_WORDS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?"]  # a spreadsheet's errors
 USUAL_NUMBERS = [-1, -99, -100, -999, -9999]
 
 _WORDS, _NUMBERS = [*NEVER_CLASSES[1:], *USUAL_WORDS], list(map(str, USUAL_NUMBERS))

@@ -7,10 +7,11 @@ import numpy as np
 from gnnpipe.augment.chain import Chain
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.encoding import encode, fit_columns, refuse_label_copies
-from gnnpipe.data.schema import Schema
+from gnnpipe.data.schema import Column, Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
-from gnnpipe.lazy import pick_rows
+from gnnpipe.hints import Array
+from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.splits.split import Stage
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan, View
@@ -24,12 +25,10 @@ def encode_views(
     level, graph, training = view.level, view.graph, view.examples
     metric = dataset.benchmark.metric if dataset.benchmark else None
     objective = options.fit(training.labels, dataset.whole_classes, level == "link", metric)
-    if level == "node" and dataset.node_columns:
-        refuse_label_copies(
-            pick_rows(dataset.graph.x, training.ids), dataset.node_columns, training.labels
-        )
     own_columns = dataset.graph_columns if level == "graph" else dataset.edge_columns
     refuse_label_copies(training.x, own_columns, training.labels)
+    if level in ("node", "graph"):
+        _refuse_copies_in_graph(dataset, level, training.ids, training.labels)
 
     fitted_nodes = np.arange(graph.num_nodes) if view.fitted_nodes is None else view.fitted_nodes
     x = graph.x if view.fitted_nodes is None else pick_rows(graph.x, fitted_nodes)
@@ -53,6 +52,29 @@ def encode_views(
     graphs: dict[Graph, Graph] = {}
     ready = {s: encoded(views[s], dataset, schema, objective, graphs) for s in views}
     return ready, objective, schema
+
+
+def _refuse_copies_in_graph(dataset: Dataset, level: str, ids: Array, labels: Array) -> None:
+    """Look for the labels in the examples' own nodes and edges, where a join of tables puts them."""
+    graph = dataset.graph
+
+    def check(x: Matrix | None, columns: tuple[Column, ...], owner: Array) -> None:
+        # One row stands for each example, so that a large one does not count many times.
+        row = np.full(max(graph.num_nodes, graph.num_graphs), -1)
+        row[owner] = np.arange(len(owner))
+        if x is not None and (found := row[ids] >= 0).any():
+            refuse_label_copies(pick_rows(x, row[ids][found]), columns, labels[found])
+
+    if not (dataset.node_columns or dataset.edge_columns):
+        return
+    owner = np.arange(graph.num_nodes)
+    if level == "graph":
+        owner = np.arange(graph.num_graphs).repeat(np.diff(graph.node_ptr))
+    if dataset.node_columns:
+        check(graph.x, dataset.node_columns, owner)
+    if dataset.edge_columns:
+        for end in graph.edges.T[: 1 if level == "graph" else 2]:
+            check(graph.edge_x, dataset.edge_columns, owner[end])
 
 
 def encoded(

@@ -26,6 +26,8 @@ Feature = tuple[Column, Matrix]
 _MAX_CATEGORIES, _MAX_DENSE_CELLS = 1000, 200_000_000
 _SECONDS_A_DAY = 86_400
 _NAMES_SHOWN = 12
+# So few texts may all be numbers by chance.
+_FEW_TEXTS = 10
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ class FeatureReader:
             )
         values = self.spelling.read(table, column, "text")
         if kind in ("text", "embedding"):
+            if len(values.texts) > _FEW_TEXTS and table.is_numeric(column):
+                raise UserError(
+                    f"The model read '{name}' as free text, and in {table.title} it holds numbers. "
+                    "Write it as it was in training."
+                )
             return self._text(column, values, name)
         if kind == "tags" and look_like_lists(values.texts):
             return self._listed_tags(column, name, trusted=True)

@@ -109,6 +109,9 @@ def find_layout(
     is_expected = len(comment) == width and simplified(comment[0]) in clues.expected
     konect = _KONECT.match(lines[0])
     declared = _KONECT_KINDS[konect[1]] if konect else {}
+    if first and clues.header is not False and _is_r_header(lines[skip - 1], separator, width):
+        return Layout(separator, width, skip, first - 1, ["", *rows[first - 1][1]])
+    body = _without_repeated_header(body, clues.expected)
     if (at := _header_row(body, clues, file, named_above=is_expected)) is not None:
         names = [cell.lstrip("#") for cell in body[at]]
         return Layout(separator, width, rows[first + at][0], first + at, names, declared)
@@ -129,6 +132,23 @@ def _sif_layout(lines: list[str], clues: HeaderClues, file: str) -> Layout:
     return Layout(
         separator, 3, int(bool(names)), 0, names, {"src": 0, "dst": 2, "bipartite": False}
     )
+
+
+def _is_r_header(line: str, separator: str, width: int) -> bool:
+    """Return whether a line quotes a name for all columns but the first, as R's `write.table` does."""
+    return (
+        bool(re.fullmatch(rf'("[^"]+"[{separator}]){{{width - 2}}}"[^"]+"\s*', line)) and width > 2
+    )
+
+
+def _without_repeated_header(rows: list[list[str]], expected: Collection[str]) -> list[list[str]]:
+    """Leave out later copies of a header, which joining files end to end gives."""
+    for k, cells in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if all(map(is_word, cells[1:])) and any(simplified(cell) in expected for cell in cells):
+            return rows[: k + 1] + [
+                r for r in rows[k + 1 :] if [r[0].lstrip("\ufeff"), *r[1:]] != cells
+            ]
+    return rows
 
 
 def _is_comment(line: str) -> bool:

@@ -24,8 +24,9 @@ def read_lists(table: Table, column: int, kind: str) -> list[Any]:
     if not is_list_typed(table, column):
         # NumPy writes its arrays without commas.
         inner = f"trim({cell}[2:-2], ' ' || chr(10))"
-        spaced = f"'[' || regexp_replace({inner}, '\\s+', ',', 'g') || ']'"
-        cell = f"CASE WHEN contains({cell}, ',') THEN {cell} ELSE {spaced} END"
+        numbers = f"'[' || regexp_replace({inner}, '\\s+', ',', 'g') || ']'"
+        texts = f"regexp_replace({cell}, '([''\"])\\s+([''\"])', '\\1,\\2', 'g')"
+        cell = f"CASE WHEN regexp_matches({cell}, '[,''\"]') THEN {texts} ELSE {numbers} END"
     return list(table.fetch(f"coalesce(try_cast({cell} AS {kind}[]), [])", None))
 
 

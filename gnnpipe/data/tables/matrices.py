@@ -144,6 +144,9 @@ def _ids(
     column_ids = [table.names[c] for c in columns] if table.has_header else None
     if len(columns) == table.rows:
         row_ids, column_ids = row_ids or column_ids, column_ids or row_ids
+        # R puts a letter before a column name that is a number.
+        if row_ids and any(column_ids == [r + name for name in row_ids] for r in "XV"):
+            column_ids = row_ids
     row_ids = row_ids or list(map(str, range(table.rows)))
     column_ids = column_ids or list(map(str, range(len(columns))))
     for ids, side in ((row_ids, "row"), (column_ids, "column")):

@@ -40,7 +40,7 @@ class TableOptions(Source):
     def spelling(self, role: Role) -> Spelling:
         """Return a reader of one table's cells, which knows their notation in training."""
         formats = deepcopy(self.request.formats.get(role, {}))
-        return Spelling(self.decimal, self.day_first, formats)
+        return Spelling(self.decimal, self.day_first, formats, self.request.format1)
 
     def open(self, reader: Reader, source: Any, role: str, header: bool | None = None) -> Table:
         """Read one table. `header` overrides what the options say about its first row."""

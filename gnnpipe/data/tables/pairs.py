@@ -49,6 +49,7 @@ def read_pairs(
         settings.get("decimal"),
         settings.get("day_first"),
         deepcopy(request.formats.get("edges", {})),
+        request.format1,
     )
     features = [column.name for column in dataset.edge_columns]
     graph, names = dataset.graph, dataset.names

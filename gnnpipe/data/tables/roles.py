@@ -156,7 +156,15 @@ def _likely_ends(
 def named_ends(table: Table, free: list[int]) -> list[tuple[int, int]]:
     """Return the pairs of columns that are named like a source and a target."""
     pairs = permutations(free[:32], 2)
-    return [(a, b) for a, b in pairs if are_ends(table.names[a], table.names[b], paired=False)]
+    found = [(a, b) for a, b in pairs if are_ends(table.names[a], table.names[b], paired=False)]
+    # Beside `source`, a `source_type` describes that end, but a `source_id` may be the end.
+    stems = {simplified(table.names[a]) for a, _ in found}
+    return [(a, b) for a, b in found if not _describes(table.names[a], stems)]
+
+
+def _describes(name: str, stems: set[str]) -> bool:
+    others = tuple(stems - {simplified(name)})
+    return simplified(name).startswith(others) and not looks_like_id(name)
 
 
 def _ends_come_first(table: Table, free: list[int]) -> bool:

@@ -117,10 +117,14 @@ class Table:
     def _fetch(self, query: str, missing: Any) -> Array:
         return np.ma.filled(self.database.execute(query).fetchnumpy()["v"], missing)
 
+    def is_numeric(self, column: int) -> bool:
+        """Return whether a column is stored as numbers."""
+        return bool(re.fullmatch(r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(.*\)", self.types[column]))
+
     def plain_numbers(self, column: int, dots_are_decimal: bool) -> Array | None:
         """Return a column's numbers, with NaN for empty cells, or None if any cell needs a closer look."""
         kind = self.types[column]
-        if kind != "VARCHAR" and not re.fullmatch(r"\w*INT\w*|DOUBLE|FLOAT|DECIMAL\(.*\)", kind):
+        if kind != "VARCHAR" and not self.is_numeric(column):
             return None
         number = _number("cell", kind == "VARCHAR", dots_are_decimal)
         if len(self.names) <= _BLOCK:

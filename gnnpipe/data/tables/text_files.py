@@ -11,11 +11,14 @@ from typing import IO, Any
 import duckdb
 
 from gnnpipe.console import say
-from gnnpipe.data.tables.layout import HeaderClues, Layout, find_layout, sample
+from gnnpipe.data.tables.layout import HeaderClues, Layout, find_layout, is_word, sample
 from gnnpipe.data.tables.storing import BLANKS, store
 from gnnpipe.data.tables.table import Table, new_name
+from gnnpipe.errors import UserError
 
 _CHUNK = 1 << 22
+# A row repeats the header if its first cells do.
+_COMPARED = 8
 # DuckDB's default limit on a line's length, and the room that a wider table gets for each cell.
 _LINE_BYTES, _CELL_BYTES = 2_000_000, 64
 
@@ -79,8 +82,42 @@ def parse(
         # DuckDB cannot pad short rows around quoted line breaks otherwise.
         parallel='"' not in signs,
     )
+    if len(layout.names) > 1 and all(map(is_word, layout.names[1:_COMPARED])):
+        relation = relation.filter(~_is_header(layout.names))
     table = store(database, relation, title, layout.column_names, bool(signs - {layout.separator}))
+    if layout.separator == "\t" and '"' in signs:
+        _refuse_stray_quote(table)
     return replace(table, separator=layout.separator, is_text=True, declared=layout.declared)
+
+
+def _is_header(names: list[str]) -> duckdb.Expression:
+    """Return the condition that a row repeats the header, as in files joined end to end."""
+    first, *others = (
+        duckdb.CoalesceOperator(duckdb.ColumnExpression(f"c{k}"), duckdb.ConstantExpression(""))
+        for k in range(min(len(names), _COMPARED))
+    )
+    # Each of the files may have begun with a byte-order mark.
+    same = first.isin(*(duckdb.ConstantExpression(mark + names[0]) for mark in ("", "\ufeff")))
+    for cell, name in zip(others, names[1:], strict=False):
+        same &= cell == duckdb.ConstantExpression(name)
+    return same
+
+
+def _refuse_stray_quote(table: Table) -> None:
+    """Refuse a quoted cell that holds whole rows. Many programs write tabs with no care for quotes."""
+    width = len(table.names)
+    cells = ", ".join(f"c{k}" for k in range(width))
+    tabs, breaks = (f"(length(v) - length(replace(v, chr({code}), '')))" for code in (9, 10))
+    found = table.database.execute(
+        f"SELECT at_row, at_column FROM (SELECT rowid AS at_row, unnest([{cells}]) AS v, "
+        f"unnest(range({width})) AS at_column FROM {table.sql}) "
+        f"WHERE contains(v, chr(10)) AND {tabs} = {width - 1} * {breaks} ORDER BY ALL LIMIT 1"
+    ).fetchall()
+    for row, column in found:
+        raise UserError(
+            f"In {table.title}, data row {row + 1}, the cell of column '{table.names[column]}' opens a "
+            "quote that closes only in a later row. Remove that quote."
+        )
 
 
 def _chunks(file: IO[str]) -> Iterator[str]:

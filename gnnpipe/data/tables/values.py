@@ -54,11 +54,13 @@ class Spelling:
     Attributes:
         formats: For each column by name, the notation that it was found to have. In new data that
             settles every cell that could be read both ways.
+        format1: Whether to read `45%` as 45, as runs of format 1 did, and not as 0.45.
     """
 
     decimal: Literal[".", ","] | None
     day_first: bool | None
     formats: dict[str, dict[str, Any]] = field(default_factory=dict)
+    format1: bool = False
 
     def read(
         self, table: Table, column: int, kind: Kind | None = None, missing: Collection[str] = ()
@@ -94,8 +96,9 @@ class Spelling:
             is_rare = tried != "boolean" and weights[bad].sum() <= (1 - _MOSTLY) * weights.sum()
             if kind or is_rare or (tried == "number" and _are_amounts(parsed, texts[bad])):
                 row = int(np.argmax(np.append(bad, False)[codes]))
+                why = "as it has to be" if kind else "as the column's other values are"
                 raise UserError(
-                    f"{table.where(row, column)} is no {tried}, as the column's other values are. "
+                    f"{table.where(row, column)} is no {tried}, {why}. "
                     "Correct or empty it, or list the column in dataset.ignore."
                 )
         return Values("text", nothing, texts.to_numpy(), codes)
@@ -105,7 +108,8 @@ class Spelling:
 
     def _booleans(self, texts: pd.Series, name: str, separator: str) -> Array:
         digits = {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-        return texts.str.casefold().map(BOOLEANS | digits).to_numpy(float)
+        initials = {word[0]: value for word, value in BOOLEANS.items()}
+        return texts.str.casefold().map(BOOLEANS | digits | initials).to_numpy(float)
 
     def _numbers(self, texts: pd.Series, name: str, separator: str) -> Array:
         bare = texts.str.replace("\u2212", "-").str.replace(_DECORATION, "", regex=True)
@@ -135,9 +139,22 @@ class Spelling:
             chosen = "."
         if chosen is not None:
             self._settle(name, "decimal", chosen)
-        return readings[chosen or "."]
+        return self._percentages(readings[chosen or "."], texts)
+
+    def _percentages(self, numbers: Array, texts: pd.Series) -> Array:
+        is_percent = texts.str.contains("%", regex=False).to_numpy() & ~np.isnan(numbers)
+        if self.format1 or not is_percent.any():
+            return numbers
+        if (bare := ~is_percent & (np.abs(numbers) > 0)).any():
+            raise _AmbiguousError(
+                bare.argmax(), "may be a percentage, as others in its column are. Write them alike."
+            )
+        return numbers / 100
 
     def _dates(self, texts: pd.Series, name: str, separator: str) -> Array:
+        if texts.str.fullmatch(r"(-?\d{1,13}(\.0)?)?").all() and texts.str.match(r"-?\d{12}").any():
+            # pandas writes dates to JSON as milliseconds.
+            return pd.to_numeric(texts, errors="coerce").to_numpy(float) / 1000
         texts = texts.where(texts.str.fullmatch(_DATE), "")
         parts = texts.str.extract(_DAY_AND_MONTH)
         first, second = parts[0].astype(float), parts[2].astype(float)
