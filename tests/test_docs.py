@@ -29,7 +29,12 @@ def test_code_blocks(page, monkeypatch):
                 assert main(shlex.split(line)[1:]) == 0
     if page.name == "walkthrough.md":
         assert Path("predictions.csv").read_text().splitlines()[0] in text
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)]+)\)", text))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_every_option_is_documented():

@@ -45,9 +45,11 @@ def accuracy(*overrides, **options):
 
 def test_amounts_as_accountants_write_them():
     dataset = load(
-        balance=cycled("-$5.00", "(5.00)", "$-5.00", "($1,005.25)", "¥7", "\u22123 €", "12", "$(2)")
+        balance=cycled(
+            "-$5.00", "(5.00)", "$-5.00", "($1,005.25)", "¥7", "\u22123 €", "12-", "$(2)"
+        )
     )
-    assert dataset.graph.x[:8, 0].tolist() == [-5, -5, -5, -1005.25, 7, -3, 12, -2]
+    assert dataset.graph.x[:8, 0].tolist() == [-5, -5, -5, -1005.25, 7, -3, -12, -2]
 
 
 @pytest.mark.parametrize("column", ["label", "dose"])

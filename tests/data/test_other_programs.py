@@ -115,6 +115,18 @@ def test_files_joined_end_to_end_give_their_rows(mark):
     assert load("".join(halves)).fingerprint == load(WEIGHTED.to_csv(index=False)).fingerprint
 
 
+def test_a_frame_that_repeats_its_header_is_refused():
+    edges = pd.concat([EDGES.astype(str), pd.DataFrame([list(EDGES)], columns=list(EDGES))])
+    with pytest.raises(UserError, match="repeats its header"):
+        train(task="link", dataset={"edges": edges})
+
+
+def test_a_node_table_with_only_a_header_is_named():
+    Path("n.csv").write_text("id,size,note,label\n")
+    with pytest.raises(UserError, match=r"n\.csv has no rows"):
+        train(dataset={"nodes": "n.csv", "edges": EDGES})
+
+
 def test_a_stray_quote_that_swallows_rows_is_named():
     lines = ["source\ttarget\tnote", *(f"{k}\t{k + 1}\tplain" for k in range(60))]
     lines[5], lines[30] = '4\t5\t"Big deal', '29\t30\t15"'

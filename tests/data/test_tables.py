@@ -264,11 +264,6 @@ def test_node_features_follow_the_node_table(name):
         ),
         ({"edges": "p,q,r\n1,4,7\n2,5,8\n"}, "task=link", "'p', 'q', 'r'\\? Set dataset.src"),
         ({"edges": "u,v\n1,2\n3,4,5\n4,5\n5,6\n"}, "task=link", "Line: 3"),
-        (
-            {"edges": "u,v\n1,2\nu,v\n3,4\n"},
-            "task=link dataset.header=[edges]",
-            "repeats its header",
-        ),
         ({"edges": "u,v,weight\n1,2,1\n2,3,-4\n"}, "task=link", r"row 2, column 'weight' \('-4'\)"),
         ({"edges": "u,v,date\n1,2,01/02/2024\n2,3,03/04/2024\n"}, "task=link", "dataset.day_first"),
         ({"edges": "u;v;amount\n1;2;1,250\n2;3;7\n"}, "task=link", "may be 1250 or 1.25"),

@@ -118,7 +118,8 @@ class Subject:
     def view(self, dataset, tables, stage):
         fitted, part = self.fitted, tables[self.case.own].part.to_numpy()
         example = fitted.task.scored_as(dataset, self.case.timed)[dataset.rows.example]
-        fold = Fold(Split.merged(*(example[part == s] for s in STAGES)), fitted.fold.by)
+        parts = Split.merged(*(example[part == s] for s in STAGES))
+        fold = Fold(parts, fitted.fold.by, timed=fitted.fold.timed)
         view = Visibility(fitted.task, dataset, fitted.pipeline.setting, fold).of_stage(stage)
         return encoded(view, dataset, fitted.schema, fitted.objective)
 

@@ -18,6 +18,8 @@ def open_tables(
         if role != "edges" and source is not None:
             tables[role] = options.open(reader, source, role)
     options.refuse_unused(tables)
+    if empty := [table for role, table in tables.items() if role != "edges" and not table.rows]:
+        raise UserError(f"{empty[0].title} has no rows.")
     if options.request.kinds is not None:
         return tables, {}
     is_matrix = bool(tables["edges"].all_ends)

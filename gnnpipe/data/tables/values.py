@@ -113,8 +113,8 @@ class Spelling:
 
     def _numbers(self, texts: pd.Series, name: str, separator: str) -> Array:
         bare = texts.str.replace("\u2212", "-").str.replace(_DECORATION, "", regex=True)
-        # Accountants put a negative amount in brackets.
-        bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+        # Accountants put a negative amount in brackets, or its sign last.
+        bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
         readings = {}
         for decimal, group in (".,", ",."):
             pattern = rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?"
