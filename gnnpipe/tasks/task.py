@@ -34,8 +34,8 @@ class Task(ABC):
             if empty := [stage for stage in STAGES if not len(fold.examples[stage])]:
                 raise UserError(
                     f"The {empty[0]} part of the split (by {fold.by}) is empty; the data has "
-                    f"{len(items.ids):,} {self.level}s to learn from. Bring more, or change "
-                    "split.by, split.ratios or split.folds."
+                    f"{len(items.ids):,} {self.level}s to learn from, and twins stay "
+                    "together. Bring more, or change split.by, split.ratios or split.folds."
                 )
         timed_keys = {
             "split.history=frozen": setting.history == "frozen",

@@ -96,6 +96,18 @@ def test_another_notation_gives_the_same_predictions(trained, written):
     )
 
 
+def test_utf_8_is_not_garbled_by_the_encoding_of_training():
+    nodes = NODES.assign(town=np.where(FLAGS, "Orléans", "Köln"))
+    for name, encoding in (("old.csv", "cp1252"), ("same.csv", "cp1252"), ("new.csv", "utf-8")):
+        nodes.to_csv(name, index=False, encoding=encoding)
+    EDGES.to_csv("e.csv", index=False)
+    run = train(dataset={"nodes": "old.csv", "edges": "e.csv", "encoding": "cp1252"})
+    with pytest.raises(UserError, match=r"new\.csv looks like UTF-8"):
+        run.predict(dataset={"nodes": "new.csv"})
+    for new in ({"nodes": "same.csv"}, {"nodes": "new.csv", "encoding": "utf-8"}):
+        np.testing.assert_array_equal(scores(run, dataset=new), scores(run))
+
+
 def test_a_bare_number_among_percentages_is_asked_about():
     nodes = NODES.assign(share=["45", *(f"{share}%" for share in SHARES[1:])])
     with pytest.raises(UserError, match=r"row 1, column 'share'.*may be a percentage"):

@@ -53,7 +53,13 @@ class TableOptions(Source):
         expected = roles.HEADER_WORDS | {simplified(name) for name in (*given, *replayed)}
         clues = HeaderClues(header, expected, is_replayed=self.request.kinds is not None)
         encoding = for_table(self.encoding, role) or "utf-8"
-        return reader.read(source, role, clues, encoding, for_table(self.sheet, role))
+        table = reader.read(source, role, clues, encoding, for_table(self.sheet, role))
+        if table.garbled and not self.request.format1:
+            raise UserError(
+                f"{table.title} looks like UTF-8: as {encoding} it has '{table.garbled}'. Set "
+                f"dataset.encoding=utf-8, or for this table alone, 'dataset.encoding={{{role}:utf-8}}'."
+            )
+        return table
 
     def refuse_unused(self, tables: dict[Role, Table]) -> None:
         """Refuse an option that no table has a use for. New data may be in another format."""

@@ -39,6 +39,7 @@ class Table:
         frame: The pandas DataFrame that it was made from, if any.
         is_text: Whether it came from a file that has no type for whole numbers.
         options_used: Which of "encoding" and "sheet" its format has a use for.
+        garbled: A word that shows it to be UTF-8 that was read in another encoding, if any.
         declared: Values of the dataset's keys that its format states, such as `bipartite`.
         all_ends: If it lists a matrix's edges: the matrix's row ids and column ids.
     """
@@ -53,6 +54,7 @@ class Table:
     frame: Any = None
     is_text: bool = False
     options_used: tuple[str, ...] = ()
+    garbled: str | None = None
     declared: dict[str, Any] = field(default_factory=dict)
     all_ends: tuple[Cell, ...] = ()
     _blocks: dict[int, str] = field(default_factory=dict, init=False, repr=False)

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -60,7 +61,17 @@ def read_text(
             file.seek(0)
             path = scratch / f"{new_name()}.csv"
             _copy(file, layout, path)
-    return replace(parse(database, path, layout, title, signs), options_used=("encoding",))
+    table = parse(database, path, layout, title, signs)
+    return replace(table, options_used=("encoding",), garbled=_garbled("".join(lines), encoding))
+
+
+def _garbled(text: str, encoding: str) -> str | None:
+    """Return a word that is not ASCII if the text's bytes are also UTF-8, which is rarely chance."""
+    if text.isascii() or encoding.lower().startswith("utf"):
+        return None
+    if "\ufffd" in text.encode(encoding, "replace").decode(errors="replace"):
+        return None
+    return next(word for word in re.split(r"[ -/;\t\n]", text) if not word.isascii())[:40]
 
 
 def parse(
