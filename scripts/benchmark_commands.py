@@ -90,7 +90,8 @@ def job(side: str, name: str) -> Callable[[], object]:
     if name in READERS:
         from gnnpipe.pipeline import Pipeline
 
-        settings = config.compose(READERS[name].split())
+        # The peer keeps nothing between tries either.
+        settings = config.compose([*READERS[name].split(), "cache_gb=0"])
         return lambda: Pipeline(settings).load()
 
     def command() -> None:
