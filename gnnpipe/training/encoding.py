@@ -67,9 +67,7 @@ def _refuse_copies_in_graph(dataset: Dataset, level: str, ids: Array, labels: Ar
 
     if not (dataset.node_columns or dataset.edge_columns):
         return
-    owner = np.arange(graph.num_nodes)
-    if level == "graph":
-        owner = np.arange(graph.num_graphs).repeat(np.diff(graph.node_ptr))
+    owner = graph.graph_of if level == "graph" else np.arange(graph.num_nodes)
     if dataset.node_columns:
         check(graph.x, dataset.node_columns, owner)
     if dataset.edge_columns:

@@ -30,11 +30,15 @@ def read_labels(
     When predicting, `classes` are the model's: empty if its labels were amounts or several.
     """
     is_text = bool(classes) and isinstance(classes[0], str)  # type: ignore[index]
+    absent = USUAL_WORDS if missing is None else missing
     if len(columns) > 1 or (classes is not None and not is_text):
-        found = [_numbers(table, column, spelling, missing, classes) for column in columns]
+        found = []
+        for column in columns:
+            numbers = spelling.read(table, column, "number", absent).numbers
+            found.append(_without_marks(numbers, table, column, spelling, missing, classes))
         return np.column_stack(found) if len(found) > 1 else found[0]
     (column,) = columns
-    values = spelling.read(table, column, "text" if is_text else None, _absent(missing))
+    values = spelling.read(table, column, "text" if is_text else None, absent)
     if values.kind == "number":
         return _without_marks(values.numbers, table, column, spelling, missing, classes)
     return _classes(values, table, column, missing, classes)
@@ -54,21 +58,6 @@ def read_link_labels(table: Table, column: int, spelling: Spelling, is_named: bo
             "known non-link. To predict other labels of edges, use task=edge."
         )
     return None if others.any() else values.numbers
-
-
-def _absent(missing: Collection[str] | None) -> Collection[str]:
-    return USUAL_WORDS if missing is None else missing
-
-
-def _numbers(
-    table: Table,
-    column: int,
-    spelling: Spelling,
-    missing: Collection[str] | None,
-    classes: tuple[Any, ...] | None,
-) -> Array:
-    numbers = spelling.read(table, column, "number", _absent(missing)).numbers
-    return _without_marks(numbers, table, column, spelling, missing, classes)
 
 
 def _without_marks(
