@@ -1,5 +1,6 @@
 """Graph neural network training on PyTorch Geometric."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = ["UserError", "load", "train"]
+
+# PyG sets off this warning when it is imported, and a user can do nothing about it.
+warnings.filterwarnings("ignore", r"`torch\.jit\.script` is", FutureWarning)
 
 
 def __getattr__(name: str) -> Any:

@@ -65,12 +65,9 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
 
 def program(*first: str) -> int:
     """Run `main` on the process's arguments."""
-    # Looking for garbage among torch's modules takes a second, on import and on exit.
+    # Looking for garbage among torch's modules slows their import.
     gc.set_threshold(200_000)
-    try:
-        return main([*first, *sys.argv[1:]])
-    finally:
-        gc.freeze()
+    return main([*first, *sys.argv[1:]])
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.hints import Array
 
-Loaded: TypeAlias = Array | sp.csr_array
+type Loaded = Array | sp.csr_array
 
 _PIECE_CELLS = 1 << 23
 
@@ -34,7 +34,7 @@ class LazyRows:
         return self.read(np.arange(*index.indices(self.shape[0])) if is_slice else index)  # type: ignore[union-attr,arg-type]
 
 
-Matrix: TypeAlias = Loaded | LazyRows
+type Matrix = Loaded | LazyRows
 
 
 def map_rows(function: Callable[..., Loaded], *matrices: Matrix) -> Matrix:

@@ -21,7 +21,7 @@ Measure = dict[str, float]
 
 # After an epoch that warms up, each side runs for about this long, and for one epoch at least.
 _SECONDS = 1.5
-_COMPILE_SECONDS = 45
+_COMPILE_SECONDS = 180
 
 
 def time_gnnpipe(job: Workload, data: Any, device: str, options: list[str]) -> list[float]:

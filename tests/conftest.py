@@ -5,6 +5,10 @@ import pytest
 import torch
 
 from gnnpipe import ops
+from gnnpipe.nn.pyg_repair import repair
+
+# Stock PyG is the oracle of many tests.
+repair()
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

@@ -1,9 +1,7 @@
 """Compute once what the jobs of a sweep or a search have in common."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class Memo:
@@ -13,7 +11,7 @@ class Memo:
         self.size = size
         self._kept: dict[str, dict[Hashable, Any]] = {}
 
-    def get(self, kind: str, key: tuple[Any, ...], compute: Callable[[], Result]) -> Result:
+    def get[Result](self, kind: str, key: tuple[Any, ...], compute: Callable[[], Result]) -> Result:
         """Return the result kept for `key`, or compute it. Dicts in a key count by content."""
         kept = self._kept.setdefault(kind, {})
         name = tuple(repr(part) if isinstance(part, dict) else part for part in key)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from io import StringIO
 from json import JSONDecodeError
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 from torch_geometric.data import InMemoryDataset
@@ -21,8 +21,6 @@ from gnnpipe.data.pyg_downloads import verified_downloads
 from gnnpipe.data.staging import install, missing_paths
 from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import Cache
-
-T = TypeVar("T")
 
 
 class _RawFilesReady(Exception):  # noqa: N818
@@ -77,7 +75,7 @@ class Store:
             return Path(ready.args[0])
         raise TypeError(f"{pyg_class.__name__} has no raw files")
 
-    def read_once(self, folder: Path, key: tuple[object, ...], read: Callable[[], T]) -> T:
+    def read_once[T](self, folder: Path, key: tuple[object, ...], read: Callable[[], T]) -> T:
         """Return the result of `read`, which depends only on `key` and on the files in `folder`."""
         return processed_once(self.cache, (folder_checksum(folder), *key), read)
 

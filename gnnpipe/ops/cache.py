@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
 from gnnpipe.ops.torch_internals import Versions, is_tracing
 
-Value = TypeVar("Value")
 
-
-def derived(compute: Callable[[Any], Value]) -> "cached_property[Value]":
+def derived[Value](compute: Callable[[Any], Value]) -> "cached_property[Value]":
     """Make a property that is cached until the result of its owner's `versions()` changes.
 
     While torch traces, the cache is neither read nor written: a cached tensor would enter the
@@ -27,7 +25,7 @@ def derived(compute: Callable[[Any], Value]) -> "cached_property[Value]":
     return cast("cached_property[Value]", property(get, doc=compute.__doc__))
 
 
-def cached(
+def cached[Value](
     store: Any, key: object, current: Versions | None, compute: Callable[..., Value], *args: Any
 ) -> Value:
     """Return `compute(*args)`, from the mapping `store` if its inputs' versions are still `current`."""

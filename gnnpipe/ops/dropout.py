@@ -1,7 +1,7 @@
 """Dropout of dense or sparse values, alone or fused with ReLU."""
 
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import cast
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,10 +11,8 @@ from gnnpipe.ops.cpu.dropout import Dropout
 from gnnpipe.ops.csr import CSR
 from gnnpipe.ops.mode import has_kernel
 
-Dropped = TypeVar("Dropped", bound=Tensor | CSR)
 
-
-def dropout(x: Dropped, rate: float) -> Dropped:
+def dropout[Dropped: Tensor | CSR](x: Dropped, rate: float) -> Dropped:
     """Zero each value with probability `rate` and scale the rest. Sparse input stays sparse."""
     if rate == 0:
         return x

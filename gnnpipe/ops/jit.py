@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,15 +15,13 @@ from torch import Tensor
 from gnnpipe.console import console, say
 from gnnpipe.hints import Array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _WORTH_ALIGNING = 1 << 15
 # Kernels take an empty array for an absent one, so that each compiles once.
 ABSENT = np.empty(0, np.float32)
 ABSENT_MATRIX = np.empty((0, 0), np.float32)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with numba, cached on disk and without the GIL.
 
     Sums keep their written order. If LLVM may reorder them, a kernel that has just been compiled

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnpipe.hints import Array
 from gnnpipe.ops import CSR, Adjacency, Features
-
-Part = TypeVar("Part", Tensor, CSR, Adjacency)
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class Batch:
         return replace(self, blocks=[blocks.get(b, b) for b in self.blocks], **tensors)  # type: ignore[arg-type]
 
 
-def send(part: Part, device: torch.device) -> Part:
+def send[Part: (Tensor, CSR, Adjacency)](part: Part, device: torch.device) -> Part:
     """Move a tensor or sparse matrix to `device`. Pinned memory makes a CUDA copy asynchronous."""
     if isinstance(part, CSR):
         return part if part.pattern.ptr.device == device else part.map(partial(send, device=device))

@@ -3,17 +3,15 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-Item = TypeVar("Item")
 
 _AHEAD = 2
 _END: Any = object()
 
 
-def prefetched(items: Iterator[Item], device: torch.device) -> Iterator[Item]:
+def prefetched[Item](items: Iterator[Item], device: torch.device) -> Iterator[Item]:
     def make() -> Item:
         if device.type == "cuda":
             torch.cuda.set_device(device)  # otherwise pinning memory would initialise GPU 0

@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from gnnpipe.errors import UserError
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Ranks:
             dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
             atexit.register(dist.destroy_process_group)
 
-    def lead(self, function: Callable[..., Value], *args: Any) -> Value:
+    def lead[Value](self, function: Callable[..., Value], *args: Any) -> Value:
         """Call `function` on rank 0 only. All ranks get its result, or its `UserError` or `OSError`."""
         if self.size == 1:
             return function(*args)
@@ -59,7 +57,7 @@ class Ranks:
             raise answer[1]
         return answer[0]
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         values = [value] * self.size
         if self.size > 1:
             with _connected():
@@ -78,7 +76,7 @@ class Ranks:
             with _connected():
                 dist.broadcast(tensor, 0)
 
-    def in_turn(self, function: Callable[[], Value]) -> Value:
+    def in_turn[Value](self, function: Callable[[], Value]) -> Value:
         """Call `function` on one rank per host first, so the others reuse its downloads and cache."""
         if self.local:
             self.gather(None)
