@@ -59,8 +59,8 @@ checkpoint_seconds: 5
 tensorboard: false
 device: auto
 deterministic: false
-gpu_kernels: false
-cuda_graphs: false
+gpu_kernels: auto
+cuda_graphs: auto
 quiet: false
 run_dir: null
 data_dir: null

@@ -39,13 +39,13 @@ from gnnpipe.tasks.view import View
 from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY, Visibility, without_held_out_labels
 from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
+from gnnpipe.training.fast_paths import check_replayable, fast_paths
 from gnnpipe.training.flat import flatten
 from gnnpipe.training.learner import Learner, Scores
 from gnnpipe.training.loop import Epoch, Progress, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 from gnnpipe.training.ranks import Ranks
-from gnnpipe.training.replay import CudaGraphs
-from gnnpipe.training.runtime import Runtime, pick_device, reusing_memory
+from gnnpipe.training.runtime import Runtime, Switch, pick_device, reusing_memory
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Options:
     tensorboard: bool
     device: str
     deterministic: bool
-    gpu_kernels: bool
-    cuda_graphs: bool
+    gpu_kernels: Switch
+    cuda_graphs: Switch
     quiet: bool
     run_dir: Path | None
     data_dir: Path
@@ -109,7 +109,9 @@ class Pipeline:
         )()
         self.trainer: Trainer = bind(config["trainer"], "trainer", Trainer)()
         rounds = self.trainer.precision == "bf16"
-        self.runtime = Runtime(self.device, rounds, options.deterministic, options.gpu_kernels)
+        self.runtime = Runtime(
+            self.device, rounds, options.deterministic, options.gpu_kernels, options.cuda_graphs
+        )
         shared = _only(config["encoder"], Stack)
         self.stack: Stack = bind(shared, "encoder", Stack)()
         self.conv = bind({k: v for k, v in config["encoder"].items() if k not in shared}, "encoder")
@@ -247,12 +249,8 @@ class Pipeline:
             scheduler = bind(section, "scheduler")(optimizer) if section else None
         except (TypeError, ValueError) as error:
             raise UserError(f"The optimizer or scheduler refuses its settings: {error}") from error
-        graphs = CudaGraphs() if self.options.cuda_graphs and self.device.type == "cuda" else None
-        if graphs and not model.needs.local:
-            raise UserError(
-                "cuda_graphs=true needs a built-in encoder, since PyG's convs wait for the GPU."
-            )
-        return Learner(model, flat, objective, optimizer, scheduler, metric, self.ranks, graphs)
+        check_replayable(self.runtime, model)
+        return Learner(model, flat, objective, optimizer, scheduler, metric, self.ranks)
 
     def fit(
         self,
@@ -266,7 +264,9 @@ class Pipeline:
         views, needs = prepared.views, learner.model.needs
         with self._running(prepared):
             loaders = self.loaders(views, prepared.chain, needs)
-            self.trainer.fit(learner, loaders["train"], loaders["val"], progress, report)
+            with fast_paths(self.runtime, learner, loaders["train"]) as (fast, train):
+                self.trainer.fit(fast, train, loaders["val"], progress, report)
+            del fast, train
             if not scores_test:
                 return {"val": progress.best.val}
             scored: dict[str, Loader] = {"val": loaders["val"], "test": loaders["test"]}

@@ -5,13 +5,16 @@ import pytest
 import torch
 
 from gnnpipe import ops
-from gnnpipe.nn.pyg_repair import repair
-
-# Stock PyG is the oracle of many tests.
-repair()
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_configure():
+    # Stock PyG is the oracle of many tests. It imports Triton, which reads the variable above.
+    from gnnpipe.nn.pyg_repair import repair
+
+    repair()
 
 
 def pytest_runtest_setup(item):

@@ -7,7 +7,7 @@ import torch
 
 from gnnpipe import config
 from gnnpipe.errors import UserError
-from gnnpipe.training.padding import padded
+from gnnpipe.sampling.padding import padded
 from tests.support import (
     ENCODERS,
     HEADS,

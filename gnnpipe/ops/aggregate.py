@@ -10,7 +10,6 @@ from gnnpipe.ops.adjacency import Adjacency
 from gnnpipe.ops.checks import check_floats, shape_error
 from gnnpipe.ops.cpu.aggregate import Maximum, Product
 from gnnpipe.ops.csr import CSR
-from gnnpipe.ops.cuda import product as cusparse
 from gnnpipe.ops.mode import has_gpu_kernel, has_kernel, settings
 from gnnpipe.ops.pattern import Pattern
 from gnnpipe.ops.torch_internals import is_tracing
@@ -36,9 +35,11 @@ def aggregate(adjacency: CSR, x: Tensor, bias: Tensor | None = None) -> Tensor:
     if has_kernel(x, bias, weight, diagonal):
         return Product.run(adjacency, x, bias, weight, diagonal)
     check_floats(x, bias)
-    if has_gpu_kernel(x, weight) and cusparse.supports(adjacency):
-        out = cusparse.Product.run(adjacency, x)
-    elif is_tracing() or shape[1] == 0:
+    if has_gpu_kernel(x, bias, weight, diagonal) and shape[1]:
+        from gnnpipe.ops.cuda import product
+
+        return product.Product.run(adjacency, x, bias, weight, diagonal)
+    if is_tracing() or shape[1] == 0:
         out = _sum_messages(adjacency, x)
     else:
         out = _sum_bags(pattern, x, weight)

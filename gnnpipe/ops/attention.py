@@ -58,7 +58,7 @@ def attend(
         from gnnpipe.ops.cuda.attention import WIDEST_HEAD, Attend
 
         if messages.shape[1] <= WIDEST_HEAD * len(vector):
-            kept = dropout(messages.new_ones(shape), rate)
+            kept = dropout(messages.new_ones(shape), rate) if rate else None
             # Backward reads the result, which the caller is free to overwrite.
             return Attend.run(adjacency, kept, slope, *inputs).clone()
     scores = attention_scores(adjacency, source, target, vector, edge_map, slope)

@@ -74,6 +74,11 @@ class CSR:
         changed = {name: change(value) for name, value in given.items() if torch.is_tensor(value)}
         return replace(self, pattern=pattern, **changed)
 
+    def tensors(self) -> list[Tensor]:
+        """Return the tensors that `map` changes."""
+        values = (getattr(self, field.name) for field in fields(self))
+        return [self.pattern.ptr, self.pattern.col, *filter(torch.is_tensor, values)]
+
     def versions(self) -> Versions | None:
         """Return the versions of the tensors on which cached results depend."""
         return versions(self.weight)

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnpipe.ops.checks import check_floats
 from gnnpipe.ops.cpu.dropout import Dropout
 from gnnpipe.ops.csr import CSR
-from gnnpipe.ops.mode import has_kernel
+from gnnpipe.ops.mode import has_gpu_kernel, has_kernel
 
 
 def dropout[Dropped: Tensor | CSR](x: Dropped, rate: float) -> Dropped:
@@ -30,4 +30,8 @@ def relu_dropout(x: Tensor, rate: float) -> Tensor:
     """Apply ReLU and then dropout. It may overwrite `x`."""
     if 0 < rate < 1 and has_kernel(x):
         return Dropout.run(x, rate, True)
+    if 0 < rate < 1 and has_gpu_kernel(x):
+        from gnnpipe.ops.cuda.dropout import ReluDropout
+
+        return ReluDropout.run(x, rate)
     return dropout(x.relu_(), rate)

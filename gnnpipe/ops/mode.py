@@ -28,7 +28,7 @@ def portable() -> AbstractContextManager[None]:
 
 
 def gpu_kernels() -> AbstractContextManager[None]:
-    """Compute through cuSPARSE and Triton. CPU tensors then need Triton's interpreter."""
+    """Compute through Triton kernels. CPU tensors then need Triton's interpreter."""
     return _setting("kernels", "gpu")
 
 

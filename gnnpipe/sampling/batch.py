@@ -100,8 +100,13 @@ class Batch:
         )
 
     def tensors(self) -> list[Tensor]:
+        """Return the tensors that `map` changes, in a fixed order."""
         found: list[Tensor] = []
-        self.map(lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
+        for part in (*dict.fromkeys(self.blocks), *vars(self).values()):
+            if isinstance(part, CSR):
+                found += part.tensors()
+            elif isinstance(part, Tensor):
+                found.append(part)
         return found
 
     def _with(self, change: Callable[[Any], Any]) -> Batch:

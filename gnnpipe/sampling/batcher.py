@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gnnpipe.graph import Graph, distinct, offsets
 from gnnpipe.graph.algorithms.colours import first_of_colour
 from gnnpipe.hints import Array
 from gnnpipe.ops import CSR, Adjacency, Features
 from gnnpipe.ops.derive import group_by
+from gnnpipe.ops.mode import has_gpu_kernel
 from gnnpipe.sampling.batch import Batch, ChunkedBlock, LazyFeatures, ModelNeeds, send
 from gnnpipe.sampling.common_neighbors import common_neighbors, shared_in_view
-from gnnpipe.sampling.features import FeatureStore
+from gnnpipe.sampling.device_sampler import MOST_FANOUT, DeviceSampler
+from gnnpipe.sampling.features import FeatureStore, free_bytes
 from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, NeighborSampler, limit_at
+from gnnpipe.sampling.padding import padded
 from gnnpipe.sampling.temporal_sampler import States, TemporalSampler
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan
@@ -27,7 +31,7 @@ Blocks = list[Adjacency | ChunkedBlock]
 
 
 class BatchBuilder:
-    """Builds batches from one augmented graph, on the host.
+    """Builds batches from one augmented graph.
 
     Tensors that batches share are copied to the device once. Nodes that cannot reach an example are
     left out whenever that does not change the output. With `tiled`, evaluation runs layer by layer,
@@ -44,14 +48,26 @@ class BatchBuilder:
         self.tile = TILE_ENTRIES if narrow else max(1, min(TILE_ENTRIES, _TILE_CELLS // width))
         self.tiled = tiled and needs.local and graph.num_entries + graph.num_nodes > self.tile
 
-    def __call__(self, plan: BatchPlan) -> Batch:
+    def __call__(self, plan: BatchPlan, pads: bool = False) -> Batch:
+        """Return the plan's batch on the device. With `pads`, a batch of graphs is `padded`."""
+        batch = self._build(plan)
+        return (padded(batch) if pads else batch).to(self.device)
+
+    def samples_on_device(self, plan: BatchPlan) -> bool:
+        """Return whether the GPU draws this plan's neighbours. It cannot leave out edges."""
+        is_plain = plan.hidden is None and not plan.drop and plan.view.history is None
+        if not (plan.fanouts and is_plain and self.needs.edges and has_gpu_kernel()):
+            return False
+        return max(plan.fanouts) <= MOST_FANOUT and self._device_sampler is not None
+
+    def _build(self, plan: BatchPlan) -> Batch:
         view, examples = plan.view, plan.examples
         if view.history is not None:
             return self._over_time(plan)
         hidden = None if plan.hidden is None else self.graph.joins(self._ids(plan, plan.hidden))
         edge_filter = EdgeFilter(hidden, plan.drop, plan.seed)
         anchors = members = sizes = groups = None
-        nodes: Array | None
+        nodes: Array | Tensor | None
         if view.level == "graph":
             graphs = examples.anchors[:, 0]
             nodes = self.graph.nodes_of(graphs)
@@ -79,7 +95,9 @@ class BatchBuilder:
             if self.needs.common_neighbors:
                 members = CSR.from_arrays(ptr, read[1], count)
         x: Features | LazyFeatures
-        if nodes is not None and isinstance(blocks[0], ChunkedBlock):
+        if isinstance(nodes, Tensor):
+            x = self.features.of_device_nodes(plan, nodes)
+        elif nodes is not None and isinstance(blocks[0], ChunkedBlock):
             x = LazyFeatures(lambda positions: self.features(plan, NodesAt(nodes[positions])))
         else:
             x = self.features(plan, None if nodes is None else NodesAt(nodes))
@@ -125,7 +143,7 @@ class BatchBuilder:
             weight=None if examples.weight is None else torch.from_numpy(examples.weight),
             repeats=plan.repeats,
             **head_inputs,
-        ).to(self.device)
+        )
 
     def _ids(self, plan: BatchPlan, nodes: Array) -> Array:
         """Map node ids of the view's graph to ids of the augmented graph."""
@@ -133,7 +151,7 @@ class BatchBuilder:
 
     def _reaching(
         self, read: list[Array], plan: BatchPlan, edge_filter: EdgeFilter
-    ) -> tuple[Blocks, Array | None, Array | None]:
+    ) -> tuple[Blocks, Array | Tensor | None, Array | None]:
         """Return the blocks that embed the nodes in `read`, their input nodes and their output nodes.
 
         None stands for all nodes, in order.
@@ -142,6 +160,8 @@ class BatchBuilder:
         seeds = read[0][:, 0] if plan.view.level == "node" else self._union(read)
         if self.tiled and not plan.training:
             return *self._tiles(seeds), seeds
+        if self.samples_on_device(plan):
+            return *self._sampled_on_device(seeds, plan), seeds
         exact = needs.local and not (plan.training and needs.batch_statistics)
         if (exact or plan.fanouts) and (found := self._layered(seeds, plan, edge_filter)):
             return *found, seeds
@@ -192,6 +212,17 @@ class BatchBuilder:
             blocks.insert(0, block)
         return blocks, nodes
 
+    def _sampled_on_device(self, seeds: Array, plan: BatchPlan) -> tuple[Blocks, Tensor]:
+        """Return what `_layered` does for a plan with fanouts."""
+        assert self._device_sampler is not None
+        blocks: Blocks = []
+        nodes = send(torch.from_numpy(seeds.astype(np.int64)), self.device)
+        for hop in range(self.needs.layers):
+            fanout, seed = limit_at(plan.fanouts, hop), plan.seed + hop + 1
+            block, nodes = self._device_sampler.around(nodes, fanout, seed)
+            blocks.insert(0, block)
+        return blocks, nodes
+
     def _tiles(self, nodes: Array) -> tuple[Blocks, Array]:
         """Return a `ChunkedBlock` for each layer, built outwards from `nodes`, and the input nodes."""
         position = np.full(self.graph.num_nodes, -1, np.int32)
@@ -223,6 +254,16 @@ class BatchBuilder:
     def _whole(self) -> Adjacency:
         return send(self.sampler.whole(), self.device)
 
+    @cached_property
+    def _device_sampler(self) -> DeviceSampler | None:
+        """None if the edges would take over a quarter of the device's free memory."""
+        graph = self.graph
+        entry_bytes = 4 * (2 + (0 if graph.edge_x is None else graph.edge_x.shape[1]))
+        if graph.num_entries * entry_bytes > free_bytes(self.device) / 4:
+            return None
+        degree = self.sampler.degree(np.arange(graph.num_nodes), None)
+        return DeviceSampler(self._whole, send(torch.from_numpy(degree), self.device))
+
 
 class BatchBuilders:
     """One `BatchBuilder` per graph of a fit, so that stages that see the same graph share its tensors."""
@@ -235,5 +276,9 @@ class BatchBuilders:
         self.device = device
         self.fit_device = all(batcher.features.fit_device for batcher in self._kept.values())
 
-    def __call__(self, plan: BatchPlan) -> Batch:
-        return (self._kept.get(plan.view.inputs) or self._make(plan.view.inputs))(plan)
+    def __call__(self, plan: BatchPlan, pads: bool = False) -> Batch:
+        return (self._kept.get(plan.view.inputs) or self._make(plan.view.inputs))(plan, pads)
+
+    def samples_on_device(self, plan: BatchPlan) -> bool:
+        builder = self._kept.get(plan.view.inputs)
+        return builder is not None and builder.samples_on_device(plan)

@@ -24,16 +24,13 @@ class FeatureStore:
 
     def __init__(self, x: Matrix, device: torch.device) -> None:
         self.x, self.device = x, device
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
-        self.fit_device = 4 * x.size <= free / 2
+        self.fit_device = 4 * x.size <= free_bytes(device) / 2
 
     def __call__(self, plan: BatchPlan, at: NodesAt | None) -> Features:
         """Return the features of the nodes `at` (all if None), with the plan's extra columns."""
         if at is None and not plan.columns:
             return self._all
-        if plan.view.history is not None or not (
-            isinstance(self.x, np.ndarray) and self.fit_device
-        ):
+        if plan.view.history is not None or not self._is_resident:
             return send(_tensor(plan.features(at)), self.device)  # type: ignore[type-var]
         x = cast(Tensor, self._all)
         if at is not None:
@@ -44,10 +41,25 @@ class FeatureStore:
         added = np.hstack([columns(at) for columns in plan.columns], dtype=np.float32)
         return torch.cat([x, send(torch.from_numpy(added), self.device)], dim=1)
 
+    def of_device_nodes(self, plan: BatchPlan, nodes: Tensor) -> Features:
+        """Do the same for node ids that are on the device."""
+        if plan.columns or not self._is_resident:
+            return self(plan, NodesAt(nodes.cpu().numpy()))
+        return cast(Tensor, self._all).index_select(0, nodes)
+
+    @property
+    def _is_resident(self) -> bool:
+        return isinstance(self.x, np.ndarray) and self.fit_device
+
     @cached_property
     def _all(self) -> Features:
         x = _tensor(loaded(self.x))
         return x.to(self.device) if isinstance(x, Tensor) else send(x, self.device)
+
+
+def free_bytes(device: torch.device) -> float:
+    """Return the memory that is free on a GPU, and infinity for any other device."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else math.inf
 
 
 def _tensor(x: Loaded) -> Features:

@@ -16,7 +16,7 @@ from gnnpipe.ops.derive import group_by
 from gnnpipe.ops.random import draw_seed
 from gnnpipe.sampling.batch import Batch, send
 from gnnpipe.sampling.batcher import BatchBuilders
-from gnnpipe.sampling.prefetch import prefetched
+from gnnpipe.sampling.prefetch import Prefetcher
 from gnnpipe.tasks.view import BatchPlan, View
 
 # Evaluation keeps no activations, so it takes more graphs at a time.
@@ -36,7 +36,7 @@ class Loader:
     """Yields a stage's batches. `batch_size` counts graphs if there are several, otherwise examples.
 
     In distributed training, all ranks make the same plans, and each computes its share of every
-    batch.
+    batch. With `pads`, batches of graphs are padded to a few sizes.
     """
 
     views: list[View]
@@ -47,6 +47,7 @@ class Loader:
     training: bool
     rank: int
     world_size: int
+    pads: bool = False
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch | None]:
         """Return one epoch's batches, with None for a batch in which this rank has no example."""
@@ -61,10 +62,19 @@ class Loader:
         if self.training and not varies:
             order = rng.permutation(len(self._fixed)) if len(self._fixed) > 1 else [0]
             return (self._fixed[index] for index in order[: self.most_steps])
-        plans = islice(self.steps(rng), self.most_steps if self.training else None)
-        batches, device = map(self._own_share, plans), self.batcher.device
-        # Prefetching gains nothing on the CPU, where the model already keeps every core busy.
-        return batches if device.type == "cpu" else prefetched(batches, device)
+        if not self._prefetches:
+            return self._fresh(rng)
+        return self._prefetcher.epoch(self._fresh, rng, repeats=self.training)
+
+    def trial_batch(self) -> Batch:
+        """Return a batch like the first of an epoch, as large as one rank's share of it."""
+        plan = next(self.steps(np.random.default_rng(0)))
+        share = np.arange(0, len(plan.examples), self.world_size)
+        return self.batcher(replace(plan, examples=plan.examples[share]))
+
+    def stop_prefetching(self) -> None:
+        """Free the batches that were built for an epoch that will not come."""
+        self._prefetcher.discard()
 
     def steps(self, rng: np.random.Generator) -> Iterator[BatchPlan]:
         """Yield the plan of each batch of one epoch, after the augmentations have amended it."""
@@ -101,6 +111,25 @@ class Loader:
             count = max(_TIMED_STEPS, math.ceil(_TIMED_SHARE * count))
         return (steps[index] for index in rng.permutation(len(steps))[:count])
 
+    def _fresh(self, rng: np.random.Generator) -> Iterator[Batch | None]:
+        plans = islice(self.steps(rng), self.most_steps if self.training else None)
+        return map(self._own_share, plans)
+
+    @cached_property
+    def _prefetches(self) -> bool:
+        """Whether a second thread has work on the host that could overlap with the device's.
+
+        On the CPU, the model keeps every core busy. A replayed step leaves the first thread free.
+        """
+        if self.batcher.device.type == "cpu" or self.pads:
+            return False
+        plan = next(self.steps(np.random.default_rng(0)), None)
+        return plan is not None and not self.batcher.samples_on_device(plan)
+
+    @cached_property
+    def _prefetcher(self) -> Prefetcher[Batch | None]:
+        return Prefetcher(self.batcher.device)
+
     @property
     def _is_timed(self) -> bool:
         return self.views[0].history is not None
@@ -124,7 +153,7 @@ class Loader:
     def _own_share(self, plan: BatchPlan) -> Batch | None:
         """Build the batch of this rank's share of the examples, or return None if it has none."""
         if self.world_size == 1:
-            return self.batcher(plan)
+            return self.batcher(plan, self.pads and not plan.repeats)
         view, examples = plan.view, plan.examples
         turn = np.arange(len(examples))
         if view.level != "graph" and view.graph.num_graphs > 1:

@@ -77,7 +77,7 @@ class NeighborSampler:
             edge_x = rows(graph.edge_x, edge)
         # A block that adds no node holds all edges of its sources, so it implies their degrees.
         complete = len(sources) == len(targets) and fanout == ALL and not edge_filter.drop
-        degree = None if complete else self._degree(sources, edge_filter.hidden)
+        degree = None if complete else self.degree(sources, edge_filter.hidden)
         symmetric = complete and not graph.directed
         return Adjacency.from_arrays(
             ptr, col, len(sources), weight, edge_x, degree, symmetric=symmetric
@@ -95,7 +95,8 @@ class NeighborSampler:
         known, keys = (ids.astype(np.int32, copy=False) for ids in (among, nodes.ravel()))
         return relabel(known, keys, self.graph.num_nodes)[0].reshape(nodes.shape)
 
-    def _degree(self, nodes: Array, hidden: Array | None) -> Array:
+    def degree(self, nodes: Array, hidden: Array | None) -> Array:
+        """Return `Adjacency.degree` for these nodes, without the edges in the mask `hidden`."""
         degree = self._looped_degree[nodes]
         if hidden is not None:
             degree -= _in_degree(self.graph, np.flatnonzero(hidden))[nodes]

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gnnpipe.nn.model import Model
 from gnnpipe.ops.torch_internals import step_optimizer, training_switch
 from gnnpipe.sampling.batch import Batch
-from gnnpipe.training.objectives import Objective
+from gnnpipe.training.objectives import Classification, Objective
 from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.replay import CudaGraphs, Replayed
 
@@ -50,11 +51,12 @@ class Learner:
 
     def __post_init__(self) -> None:
         self._switch_mode = training_switch(self.model)
-        self._backward: Callable[[Batch], Tensor] = self._loss_and_gradients
-        self._outputs: Callable[[Batch], Tensor] = lambda batch: self.model(batch)[0]
+        # Neither refers to `self`, so a learner's CUDA graphs are freed as soon as it is dropped.
+        self.backward: Callable[[Batch], Tensor] = partial(_backward, self.model, self.objective)
+        self._outputs: Callable[[Batch], Tensor] = partial(_outputs, self.model)
         if self.graphs is not None:
-            self._backward = Replayed(self._backward, self.graphs, self.model.head.ignores_padding)
-            self._outputs = Replayed(self._outputs, self.graphs, pads=False)
+            self.backward = Replayed(self.backward, self.graphs)
+            self._outputs = Replayed(self._outputs, self.graphs)
 
     def set_training(self, training: bool) -> None:
         """Switch the model to training or evaluation mode."""
@@ -63,31 +65,13 @@ class Learner:
     def step(self, batch: Batch | None, clip: float | None) -> Tensor:
         """Train on one batch and return this rank's part of the loss, without waiting for a GPU."""
         assert self.flat.grad is not None
-        loss = self.flat.new_zeros(()) if batch is None else self._backward(batch)
+        loss = self.flat.new_zeros(()) if batch is None else self.backward(batch)
         self.ranks.add_up(self.flat.grad)
         if clip is not None:
             nn.utils.clip_grad_norm_(self.flat, clip)
         step_optimizer(self.optimizer)
         self.flat.grad.zero_()
         return loss
-
-    def _loss_and_gradients(self, batch: Batch) -> Tensor:
-        out, penalty = self.model(batch)
-        if batch.weight is None:
-            loss = self.objective.loss(out, batch.target)
-        else:
-            loss = self.objective.weighted_loss(out, batch.target, batch.weight)
-        if (all_targets := batch.all_targets) is not None:
-            # So that the ranks' parts add up to the mean over the whole step.
-            loss_denominator = self.objective.loss_denominator
-            loss = (
-                loss
-                * loss_denominator(batch.target)
-                / loss_denominator(all_targets).clamp(min=1e-30)
-            )
-            penalty = None if penalty is None else penalty * len(batch.target) / len(all_targets)
-        (loss if penalty is None else loss + penalty).backward()
-        return loss.detach()
 
     def end_epoch(self, scores: Scores) -> None:
         """Advance the learning rate schedule, given the validation scores."""
@@ -104,6 +88,8 @@ class Learner:
         self.set_training(False)
         self.ranks.copy_from_leader(self.model.buffers())
         own = [(self._outputs(b), b.target) for b in data.batches(_UNUSED_RNG) if b is not None]
+        if self.ranks.size == 1:
+            return self._score(own, metrics)
         own = [(out.cpu(), target.cpu()) for out, target in own]
         results = [result for part in self.ranks.gather(own) for result in part]
         # One rank scores, or rounding could make two hosts disagree on when to stop.
@@ -113,8 +99,36 @@ class Learner:
         out, target = (
             results[0] if len(results) == 1 else map(torch.cat, zip(*results, strict=True))
         )
-        scores = {
-            name: self.objective.metrics[name](target.numpy(), out.numpy()) for name in metrics
-        }
         device = self.flat.device
-        return scores | {"loss": self.objective.loss(out.to(device), target.to(device)).item()}
+        loss = self.objective.loss(out.to(device), target.to(device))
+        if not out.is_cpu and metrics == ["accuracy"] and self._has_many_classes:
+            # Copying every class's output to the host can take longer than the model does.
+            right = (out.argmax(1) == target).sum().item()
+            return {"accuracy": right / len(target), "loss": loss.item()}
+        arrays = target.cpu().numpy(), out.cpu().numpy()
+        scores = {name: self.objective.metrics[name](*arrays) for name in metrics}
+        return scores | {"loss": loss.item()}
+
+    @property
+    def _has_many_classes(self) -> bool:
+        return isinstance(self.objective, Classification) and self.objective.labels.outputs > 1
+
+
+def _outputs(model: Model, batch: Batch) -> Tensor:
+    return model(batch)[0]
+
+
+def _backward(model: Model, objective: Objective, batch: Batch) -> Tensor:
+    """Add the batch's gradients to the parameters' own, and return its loss."""
+    out, penalty = model(batch)
+    if batch.weight is None:
+        loss = objective.loss(out, batch.target)
+    else:
+        loss = objective.weighted_loss(out, batch.target, batch.weight)
+    if (all_targets := batch.all_targets) is not None:
+        # So that the ranks' parts add up to the mean over the whole step.
+        denominator = objective.loss_denominator
+        loss = loss * denominator(batch.target) / denominator(all_targets).clamp(min=1e-30)
+        penalty = None if penalty is None else penalty * len(batch.target) / len(all_targets)
+    (loss if penalty is None else loss + penalty).backward()
+    return loss.detach()

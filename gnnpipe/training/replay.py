@@ -10,7 +10,6 @@ from torch import Tensor
 
 from gnnpipe.ops.torch_internals import copy_all
 from gnnpipe.sampling.batch import Batch, ChunkedBlock
-from gnnpipe.training.padding import padded
 
 Work = Callable[[], Tensor]
 
@@ -23,6 +22,10 @@ class CudaGraphs:
     @cached_property
     def _pool_and_stream(self) -> tuple[Any, torch.cuda.Stream]:
         return torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    def has_room(self) -> bool:
+        """Return whether the pool can hold a step beside the memory that plain steps have taken."""
+        return torch.cuda.mem_get_info()[0] > torch.cuda.memory_reserved()
 
     def record(self, work: Work) -> tuple[Tensor, Work]:
         """Run and record `work`. Return its result, and a function that replays it."""
@@ -50,27 +53,26 @@ class _Recording:
 
 
 class Replayed:
-    """Calls `compute`, and records it when a batch (or, with `pads`, a padded size) comes again.
+    """Calls `compute`, and records it when a batch, or the size of a padded one, comes again.
 
     It owns the recordings, and keeps each repeating batch alive because its recording reads it.
     """
 
-    def __init__(self, compute: Callable[[Batch], Tensor], graphs: CudaGraphs, pads: bool) -> None:
-        self.compute, self.graphs, self.pads = compute, graphs, pads
+    def __init__(self, compute: Callable[[Batch], Tensor], graphs: CudaGraphs) -> None:
+        self.compute, self.graphs = compute, graphs
         self._seen: dict[Hashable, _Recording | None] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
-        key: Hashable = batch
-        if not batch.repeats and self.pads and (grown := padded(batch)):
-            batch, key = grown, tuple(tensor.shape for tensor in grown.tensors())
-        elif not batch.repeats or isinstance(batch.blocks[0], ChunkedBlock):
+        block = batch.blocks[0]
+        if isinstance(block, ChunkedBlock) or not (batch.repeats or block.real is not None):
             return self.compute(batch)
-
+        tensors = [] if batch.repeats else batch.tensors()
+        key: Hashable = batch if batch.repeats else tuple(tensor.shape for tensor in tensors)
         if recording := self._seen.get(key):
-            if not batch.repeats:
-                copy_all(recording.inputs, batch.tensors())
+            if tensors:
+                copy_all(recording.inputs, tensors)
             return recording.again()
-        if key not in self._seen:
+        if key not in self._seen or not self.graphs.has_room():
             if len(self._seen) < _MOST_GRAPHS:
                 self._seen[key] = None
             return self.compute(batch)

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import psutil
 import torch
@@ -15,13 +16,18 @@ from gnnpipe.errors import UserError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 
+Switch = bool | Literal["auto"]
+
 
 @dataclass(frozen=True)
 class Runtime:
+    """`fast_paths` decides what "auto" means for a fit. Outside of training it means off."""
+
     device: torch.device
     bfloat16: bool
     deterministic: bool
-    gpu_kernels: bool
+    gpu_kernels: Switch
+    cuda_graphs: Switch
 
     @contextmanager
     def computing(self) -> Iterator[None]:
@@ -32,7 +38,7 @@ class Runtime:
                 switches.enter_context(ops.bfloat16())
             if self.device.type == "cuda":
                 switches.enter_context(torch.cuda.device(self.device))
-                if self.gpu_kernels:
+                if self.gpu_kernels is True:
                     switches.enter_context(ops.gpu_kernels())
             if self.deterministic:
                 switches.enter_context(_deterministic())

@@ -1,6 +1,8 @@
 """Precision, replayed steps, and what else a GPU asks for, checked without one where that can be."""
 
 import threading
+import weakref
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +14,29 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gnnpipe
 from gnnpipe import ops
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.runs import fit
-from gnnpipe.sampling.prefetch import prefetched
+from gnnpipe.sampling.padding import padded
+from gnnpipe.sampling.prefetch import Prefetcher
+from gnnpipe.training.fast_paths import kernels_pay
 from gnnpipe.training.learner import Learner
-from gnnpipe.training.padding import padded
+from gnnpipe.training.loop import Progress
 from gnnpipe.training.replay import CudaGraphs
-from tests.support import ENCODERS, HEADS, SETTINGS, first_batch, random_dataset, setup
+from gnnpipe.training.runtime import Runtime
+from tests.support import (
+    ENCODERS,
+    HEADS,
+    SETTINGS,
+    first_batch,
+    prepare,
+    random_dataset,
+    random_graph,
+    setup,
+)
+
+CPU = torch.device("cpu")
+# Without a GPU, Triton's interpreter runs the kernels.
+ANY_GPU = torch.device("cuda") if torch.cuda.is_available() else CPU
 
 
 def aliases(tensors):
@@ -30,6 +49,9 @@ class Tapes:
 
     def __init__(self):
         self.recorded = self.replayed = 0
+
+    def has_room(self):
+        return True
 
     def record(self, work):
         first, tape, before = work(), [], []
@@ -74,12 +96,18 @@ def course(learner, loaders, epochs=6):
     return seen
 
 
+def replaying(learner, loaders, graphs):
+    train = replace(loaders["train"], pads=learner.model.head.ignores_padding)
+    return replace(learner, graphs=graphs), loaders | {"train": train}
+
+
 REPLAYED = [
     "task=node encoder=gat",
     "task=node encoder=sage encoder.aggr=max encoder.norm=batch",
     "task=edge augment=[]",
     "task=graph trainer.batch_size=4",
     "task=graph trainer.batch_size=4 encoder=gcn head=attention augment=[virtual_node,drop_edge]",
+    "task=graph trainer.batch_size=4 head=hierarchical",
     "task=graph trainer.batch_size=null head=diffpool",
 ]
 
@@ -95,7 +123,7 @@ def twice(settings, device):
 def test_replayed_steps_repeat_the_plain_ones(settings):
     (plain, (learner, loaders)), tapes = twice(settings, "cpu"), Tapes()
     with ops.portable():
-        found = course(replace(learner, graphs=tapes), loaders)
+        found = course(*replaying(learner, loaders, tapes))
         assert found == pytest.approx(course(*plain), abs=1e-3)
     assert tapes.replayed > tapes.recorded > 1
 
@@ -106,11 +134,11 @@ def test_replayed_steps_repeat_the_plain_ones(settings):
 def test_cuda_graphs_repeat_the_plain_steps(settings, kernels):
     plain, (learner, loaders) = twice(settings, "cuda")
     with kernels():
-        found = course(replace(learner, graphs=CudaGraphs()), loaders)
+        found = course(*replaying(learner, loaders, CudaGraphs()))
     assert found == pytest.approx(course(*plain), abs=1e-2)
 
 
-@pytest.mark.parametrize("head", ["mean", "max", "sum", "attention"])
+@pytest.mark.parametrize("head", ["mean", "max", "sum", "attention", "hierarchical"])
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_padding_changes_no_output_gradient_or_statistic(encoder, head):
     dataset, results = random_dataset("graph", "graph", edge_width=2, weighted=True), []
@@ -149,7 +177,7 @@ def test_predictions_use_the_precision_of_the_run():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("settings", ["encoder=gat", "task=link", "task=graph head=max"])
 def test_deterministic_mode_repeats_a_run(settings, device):
-    options = *settings.split(), "trainer.epochs=4", "deterministic=true", "gpu_kernels=true"
+    options = *settings.split(), "trainer.epochs=4", "deterministic=true"
     runs = [gnnpipe.train(*options, device=device, quiet=True) for _ in range(2)]
     assert all(map(torch.equal, *(run.model.parameters() for run in runs)))
     assert not torch.are_deterministic_algorithms_enabled()
@@ -198,16 +226,110 @@ def test_a_step_never_waits_for_the_gpu(task, head, kernels):
 
 
 def test_prefetching_keeps_the_order_and_passes_errors_on():
-    def items():
+    def items(rng):
         yield from ((k, threading.current_thread()) for k in range(5))
         yield None
         raise KeyError
 
     found = []
     with pytest.raises(KeyError):
-        found.extend(prefetched(items(), torch.device("cpu")))
+        found.extend(Prefetcher(CPU).epoch(items, np.random.default_rng(0), repeats=False))
     assert [item and item[0] for item in found] == [0, 1, 2, 3, 4, None]
     assert found[0][1] is not threading.current_thread()
+
+
+def test_the_next_epoch_is_begun_early_and_draws_what_it_would_have():
+    made = []
+
+    def items(rng):
+        for _ in range(3):
+            made.append(rng.random())
+            yield made[-1]
+
+    prefetcher, rng, plain = Prefetcher(CPU), np.random.default_rng(0), np.random.default_rng(0)
+    for epoch in range(4):
+        if epoch == 2:  # what was begun early is now out of date
+            assert rng.random() == plain.random()
+        assert list(prefetcher.epoch(items, rng, repeats=True)) == plain.random(3).tolist()
+        assert rng.bit_generator.state == plain.bit_generator.state
+    prefetcher.discard()
+    assert made[-2:] == plain.random(2).tolist()
+
+
+def test_a_dropped_learner_is_freed_without_the_garbage_collector():
+    learner, loaders = twice("task=node", "cpu")[0]
+    learner = replace(learner, graphs=Tapes())
+    with ops.portable():
+        course(learner, loaders, epochs=3)
+    graphs = weakref.ref(learner.graphs)
+    del learner
+    assert graphs() is None
+
+
+def tiny_fit(device):
+    dataset = Dataset(random_graph([12]))
+    options = "task=link", "head=dot", "augment=[]", "encoder.norm=batch", "split.ratios=[.6,.2,.2]"
+    learner, loaders = setup(dataset, *options, f"device={device}")
+    return Runtime(device, False, True, "auto", "auto"), learner, loaders["train"].trial_batch()
+
+
+def test_the_trial_of_the_kernels_accepts_them_and_leaves_no_trace():
+    pytest.importorskip("triton")
+    runtime, learner, batch = tiny_fit(ANY_GPU)
+    before = deepcopy(learner.model.state_dict()), torch.get_rng_state()
+    assert kernels_pay(runtime, learner, batch)[0]
+    torch.testing.assert_close((learner.model.state_dict(), torch.get_rng_state()), before)
+    assert not learner.flat.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [(lambda out: out + 1, "differs"), (lambda out: out.missing, "cannot run here")],
+)
+def test_the_trial_of_the_kernels_rejects_faulty_ones(fault, reason, monkeypatch):
+    pytest.importorskip("triton")
+    from gnnpipe.ops.cuda import product
+
+    times = product._times
+    monkeypatch.setattr(product, "_times", lambda *given: fault(times(*given)))
+    accepted, said = kernels_pay(*tiny_fit(ANY_GPU))
+    assert not accepted
+    assert reason in said
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings",
+    [f"task={task} head={head}" for task in HEADS for head in HEADS[task]]
+    + [f"encoder={name}" for name in ENCODERS]
+    + [
+        "augment=[neighbor_sampling] trainer.batch_size=256",
+        "augment=[known_labels,neighbor_sampling] trainer.batch_size=256 encoder=gat",
+        "augment=[subgraph_sampling,drop_edge]",
+        "encoder._target_=torch_geometric.nn.GraphConv",
+        "task=graph runs=2 encoder=gatv2",
+    ],
+)
+def test_a_run_on_the_fast_paths_learns_and_predicts_as_on_the_cpu(settings):
+    options = *settings.split(), "trainer.epochs=5", "encoder.dropout=0", "baseline=false"
+    options += "optimizer=sgd", "optimizer.lr=0.01", "quiet=true"
+    runs = [gnnpipe.load(gnnpipe.train(*options, device=d).run_dir) for d in ("cpu", "cuda")]
+    expected, found = ([epoch["val"]["loss"] for epoch in r.folder.read_log()] for r in runs)
+    assert found == pytest.approx(expected, rel=0.05)
+    assert len(runs[1].predict()) == len(runs[0].predict())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("task", ["node", "edge", "link"])
+def test_a_timed_fit_on_the_fast_paths_learns_as_on_the_cpu(task):
+    losses = []
+    for device in ("cpu", "cuda"):
+        options = f"task={task}", "split.by=time", "encoder.dropout=0", "trainer.epochs=4"
+        line, prepared = prepare(random_dataset(task, timed=True), *options, f"device={device}")
+        learner = line.learner(prepared, 0)
+        scores = line.fit(prepared, learner, Progress(learner.model, 0), lambda epoch: None)
+        losses.append(scores["val"]["loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 @pytest.mark.parametrize(

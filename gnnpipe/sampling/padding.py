@@ -5,25 +5,26 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gnnpipe.ops import Adjacency, Pattern
+from gnnpipe.ops import CSR, Adjacency, Pattern
 from gnnpipe.sampling.batch import Batch
 
 
-def padded(batch: Batch) -> Batch | None:
-    """Add a graph of blank nodes with zero-weight self-loops, or return None if that cannot be done."""
+def padded(batch: Batch) -> Batch:
+    """Add a graph of blank nodes with zero-weight self-loops, if the batch is one of dense graphs."""
     x, block, members = batch.x, batch.blocks[0], batch.members
     if batch.sizes is None or members is None:
-        return None
+        return batch
     if not (isinstance(x, Tensor) and isinstance(block, Adjacency)):
-        return None
+        return batch
     had_nodes, had_entries = len(x), len(block.pattern.col)
     nodes, entries = _rounded_up(had_nodes + 1), _rounded_up(had_entries + 1)
     new_nodes, new_entries = nodes - had_nodes, entries - had_entries
 
     # The loops are spread evenly, since one long row would keep a GPU waiting.
-    rows = torch.arange(1, new_nodes + 1, device=x.device)
+    device = block.pattern.ptr.device
+    rows = torch.arange(1, new_nodes + 1, device=device)
     ends = had_entries + (rows * new_entries + new_nodes - 1) // new_nodes
-    loops = had_nodes + torch.arange(new_entries, device=x.device) * new_nodes // new_entries
+    loops = had_nodes + torch.arange(new_entries, device=device) * new_nodes // new_entries
     ptr, col = (
         torch.cat([block.pattern.ptr, ends.int()]),
         torch.cat([block.pattern.col, loops.int()]),
@@ -33,15 +34,25 @@ def padded(batch: Batch) -> Batch | None:
         _pad(block.values, entries, 0),
         None if block.edge_x is None else _pad(block.edge_x, entries, 0),
         None if block.degree is None else _pad(block.degree, nodes, 1),
-        real=_pad(x.new_ones(had_nodes), nodes, 0),
+        real=_pad(block.values.new_ones(had_nodes), nodes, 0),
     )
     if block.symmetric:
         grown.assume_symmetric()
-    ptr = _pad(members.pattern.ptr, members.pattern.num_rows + 2, nodes)
-    col = _pad(members.pattern.col, nodes, nodes - 1)
-    members = replace(members, pattern=Pattern(ptr, col, nodes, check=False))
-    blocks: list = [grown] * len(batch.blocks)  # type: ignore[type-arg]
-    return replace(batch, x=_pad(x, nodes, 0), blocks=blocks, members=members, sizes=None)
+    return replace(
+        batch,
+        x=_pad(x, nodes, 0),
+        blocks=[grown] * len(batch.blocks),
+        members=_grown(members, members.pattern.num_rows + 1, nodes),
+        groups=None if batch.groups is None else _grown(batch.groups, nodes, nodes),
+        sizes=None,
+    )
+
+
+def _grown(lists: CSR, rows: int, nodes: int) -> CSR:
+    """Grow lists of nodes to `rows` rows and `nodes` entries. The new ones name the last blank node."""
+    pattern = lists.pattern
+    ptr, col = _pad(pattern.ptr, rows + 1, nodes), _pad(pattern.col, nodes, nodes - 1)
+    return CSR(Pattern(ptr, col, nodes, check=False))
 
 
 def _rounded_up(count: int) -> int:
