@@ -23,19 +23,21 @@ split:
 
 augment: {}
 
+# A value of auto is chosen from the training data, and the run prints why.
 encoder:
   hidden: 64
-  layers: 2
+  layers: auto
   out: null
-  dropout: 0.5
-  input_dropout: 0.0
+  dropout: auto
+  input_dropout: auto
   activation: relu
-  norm: null
+  norm: auto
   residual: false
   jk: null
   plain_last: false
 
 objective:
+  loss: auto
   balance: false
   hits: [20, 50, 100]
 

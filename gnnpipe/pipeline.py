@@ -7,7 +7,7 @@ load -> split -> hide what an example may not see -> augment -> batch -> encoder
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,16 @@ from torch.optim import SGD, Adam, AdamW
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
+from gnnpipe.augment.evidence import Evidence
 from gnnpipe.augment.footprint import settings_within
+from gnnpipe.augment.model_advice import ModelAdvice, advise_model
 from gnnpipe.augment.transform import as_augment
-from gnnpipe.config import Config, bind, locate, option
+from gnnpipe.config import Config, auto_keys, bind, locate, option, with_choices
+from gnnpipe.config.auto import USUAL_VALUES
 from gnnpipe.config.memo import Memo
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.reading import read_dataset
-from gnnpipe.data.schema import Schema
+from gnnpipe.data.schema import Labels, Schema
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph.cache import Cache
@@ -79,6 +82,7 @@ class Prepared:
 
     Attributes:
         assumes_labels_at_once: Whether earlier held-out labels are inputs, with no delay stated.
+        model_advice: The reasons for those of `schema.choices` that are not the usual values.
     """
 
     fold: Fold
@@ -89,33 +93,33 @@ class Prepared:
     objective: Objective
     schema: Schema
     assumes_labels_at_once: bool
+    model_advice: tuple[ModelAdvice, ...] = ()
 
 
 class Pipeline:
-    """Building it checks every setting that can be checked without the data."""
+    """Building it checks every setting that can be checked without the data.
+
+    `config` may leave settings to `auto`. `settings(schema)` has the values that one fit uses.
+    """
 
     def __init__(
         self, config: Config, memo: Memo | None = None, ranks: Ranks | None = None
     ) -> None:
         self.config, self.memo = config, memo or Memo()
+        config = with_choices(config, {})
         self.options: Options = bind(_only(config, Options), "", Options)()
         options, self.ranks = self.options, ranks or Ranks()
         self.device = pick_device(options.device, self.ranks.local)
         self.cache = Cache(options.cache_dir, int(options.cache_gb * 1e9), options.map_gb * 1e9)
         self.task: Task = bind(config["task"], "task")()
         self.setting = bind(config["split"], "split")()
-        self.objective: ObjectiveOptions = bind(
-            config["objective"], "objective", ObjectiveOptions
-        )()
+        self.objective = _objective_options(config)
         self.trainer: Trainer = bind(config["trainer"], "trainer", Trainer)()
         rounds = self.trainer.precision == "bf16"
         self.runtime = Runtime(
             self.device, rounds, options.deterministic, options.gpu_kernels, options.cuda_graphs
         )
-        shared = _only(config["encoder"], Stack)
-        self.stack: Stack = bind(shared, "encoder", Stack)()
-        self.conv = bind({k: v for k, v in config["encoder"].items() if k not in shared}, "encoder")
-        self.head = bind(config["head"], "head")
+        _, self.stack, _ = _model_parts(config)
         self.typed_chain = self.chain({k: v for k, v in config["augment"].items() if k != "auto"})
 
     def load(self, source: Any = None, request: Request | None = None) -> Dataset:
@@ -154,14 +158,42 @@ class Pipeline:
     def advise(self, views: dict[Stage, View], fold: Fold) -> list[Advice]:
         section = self.config["augment"].get("auto") or option("augment", "auto")["auto"]
         return bind(section, "augment.auto")().advise(
-            views, fold, self.stack.hidden, self.stack.layers
+            views, fold, self.stack.hidden, self.stack.layers, self._evidence(views["train"])
         )
 
-    def prepare(self, dataset: Dataset, fold: Fold, chosen: Config | None = None) -> Prepared:
-        """`chosen` is the explicit chain of a fit that has begun."""
+    def choose_model(
+        self, view: View, labels: Labels, is_sampled: bool
+    ) -> tuple[Config, list[ModelAdvice]]:
+        """Return a value for each key that the config leaves to `auto`, and the advice behind them."""
+        usual = {key: USUAL_VALUES[key] for key in auto_keys(self.config)}
+        if labels.kind != "regression":
+            usual.pop("objective.loss", None)
+        advised: Config = {}
+        reasons = []
+        for advice in advise_model(self._evidence(view), with_choices(self.config, {}), is_sampled):
+            values = {k: v for k, v in advice.values.items() if k in usual and k not in advised}
+            if values:
+                advised |= values
+                reasons.append(replace(advice, values=values))
+        return usual | advised, reasons
+
+    def _evidence(self, view: View) -> Evidence:
+        return self.memo.get("evidence", (view,), lambda: Evidence(view))
+
+    def prepare(
+        self,
+        dataset: Dataset,
+        fold: Fold,
+        chosen: Config | None = None,
+        choices: Config | None = None,
+    ) -> Prepared:
+        """Hide, encode and augment one fold, and decide what the config leaves to `auto`.
+
+        A fit that has begun keeps its own chain, `chosen`, and its model's settings, `choices`.
+        """
         views, objective, schema = self.hide(dataset, fold)
         advice = self.advise(views, fold) if "auto" in self.config["augment"] else []
-        augment = self._with_advice(advice) if chosen is None else chosen
+        augment = self.with_advice(advice) if chosen is None else chosen
 
         def augmented() -> Prepared:
             chain = self.chain(augment)
@@ -181,7 +213,17 @@ class Pipeline:
             )
             return Prepared(fold, ready, chain, augment, advice, objective, measured, at_once)
 
-        return self.memo.get("prepared", (dataset, fold, self.objective, augment), augmented)
+        prepared = self.memo.get("prepared", (dataset, fold, self.objective, augment), augmented)
+        reasons: list[ModelAdvice] = []
+        if choices is None:
+            is_sampled = prepared.chain.sampler is not None
+            choices, reasons = self.choose_model(views["train"], schema.labels, is_sampled)
+        decided = replace(prepared.schema, choices=choices)
+        return replace(prepared, schema=decided, model_advice=tuple(reasons))
+
+    def settings(self, schema: Schema) -> Config:
+        """Return the config of one fit, with a value in the place of each `auto`."""
+        return with_choices(self.config, schema.choices)
 
     def baseline(self, dataset: Dataset, fold: Fold, metric: str) -> dict[str, Any]:
         views, objective, _ = self.hide(dataset, fold)
@@ -199,7 +241,7 @@ class Pipeline:
                 f"augment.{name}: {error}. Give it as +augment.{name}.NAME=VALUE."
             ) from error
 
-    def _with_advice(self, advice: list[Advice]) -> Config:
+    def with_advice(self, advice: list[Advice]) -> Config:
         """The typed steps, with the advised ones in the place of `auto` as far as the order allows."""
         typed = self.config["augment"]
         steps: Config = {}
@@ -216,7 +258,8 @@ class Pipeline:
         return dict(sorted(steps.items(), key=lambda step: rank(self._step(*step))))
 
     def model(self, schema: Schema, is_timed: bool = False) -> Model:
-        model = Model(self.conv, self.stack, self.head, schema, independent_rows=is_timed)
+        conv, stack, head = _model_parts(self.settings(schema))
+        model = Model(conv, stack, head, schema, independent_rows=is_timed)
         return model.to(self.device)
 
     def check_timed(self, model: Model) -> None:
@@ -230,7 +273,8 @@ class Pipeline:
     def learner(self, prepared: Prepared, seed: int) -> Learner:
         torch.manual_seed(seed)
         is_timed = self.task.is_timed(prepared.fold)
-        model, objective = self.model(prepared.schema, is_timed), prepared.objective.to(self.device)
+        model, settings = self.model(prepared.schema, is_timed), self.settings(prepared.schema)
+        objective = _objective_options(settings).build(prepared.schema.labels).to(self.device)
         if is_timed:
             self.check_timed(model)
         metric = (
@@ -240,12 +284,12 @@ class Pipeline:
             raise unknown("metric", metric, objective.metrics)
         fused = self.device.type in ("cpu", "cuda")
         # Other optimisers may treat a matrix as a matrix.
-        elementwise = locate(self.config["optimizer"], "optimizer") in (Adam, AdamW, SGD)
+        elementwise = locate(settings["optimizer"], "optimizer") in (Adam, AdamW, SGD)
         flat = flatten(model)
         parameters = [flat] if elementwise else list(model.parameters())
         try:
-            optimizer = bind(self.config["optimizer"], "optimizer", fused=fused)(parameters)
-            section = self.config["scheduler"]
+            optimizer = bind(settings["optimizer"], "optimizer", fused=fused)(parameters)
+            section = settings["scheduler"]
             scheduler = bind(section, "scheduler")(optimizer) if section else None
         except (TypeError, ValueError) as error:
             raise UserError(f"The optimizer or scheduler refuses its settings: {error}") from error
@@ -296,12 +340,25 @@ class Pipeline:
     def _running(self, prepared: Prepared) -> Iterator[None]:
         """The runtime's switches, and settings that would fit if memory runs out."""
         graph, chain = prepared.views["train"][-1].inputs, prepared.chain
-        tried = self.stack.hidden, self.stack.layers, self.batch_size(chain), bool(chain.sampler)
+        _, stack, _ = _model_parts(self.settings(prepared.schema))
+        tried = stack.hidden, stack.layers, self.batch_size(chain), bool(chain.sampler)
         with (
             self.runtime.explaining_memory(lambda room: settings_within(room, graph, *tried)),
             self.runtime.computing(),
         ):
             yield
+
+
+def _model_parts(config: Config) -> tuple[Callable[..., Any], Stack, Callable[..., Any]]:
+    """Return the conv's constructor, the settings that all encoders share, and the head's."""
+    shared = _only(config["encoder"], Stack)
+    stack = bind(shared, "encoder", Stack)()
+    own = {key: value for key, value in config["encoder"].items() if key not in shared}
+    return bind(own, "encoder"), stack, bind(config["head"], "head")
+
+
+def _objective_options(config: Config) -> ObjectiveOptions:
+    return bind(config["objective"], "objective", ObjectiveOptions)()
 
 
 def _only(section: Config, owner: Any) -> Config:

@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
@@ -55,6 +56,7 @@ NODES -> encoder.plain_last=true head.bias=true split.ratios=[0.6,0.2,0.2] split
 NODES -> split.by=kfold split.path=split.json optimizer.lr=0.1 optimizer.weight_decay=0.5
 NODES -> dataset.nodes=90 dataset.features=5 dataset.labels=regression dataset.seed=1
 NODES dataset.labels=classification -> objective.kind=regression
+NODES objective=regression -> objective.loss=l1 objective.loss=huber
 NODES trainer.batch_size=16 -> trainer.steps=1
 NODES trainer.epochs=12 optimizer.lr=0.3 -> trainer.patience=1 trainer.select=loss
 NODES split.by=kfold -> split.folds=3
@@ -150,6 +152,7 @@ NODES -> split.folds=5 split.latest=[3] split.history=rolling objective.hits=[5]
 NODES -> trust=true gpu_kernels=true cuda_graphs=true
 NODES split.path=split.json -> split.ratios=[0.5,0.4,0.1] split.seed=1
 NODES objective=regression -> objective.balance=true
+NODES -> objective.loss=l1
 NODES head=identity -> encoder.out=3 encoder.jk=cat encoder.plain_last=true
 NODES encoder.layers=1 encoder.plain_last=true -> encoder.jk=cat encoder.norm=layer
 NODES encoder.layers=1 encoder.plain_last=true -> encoder.activation=tanh encoder.dropout=0.1
@@ -350,7 +353,9 @@ def outcome(folder, *arguments):
         return error, ""
     history = [(epoch.train_loss, epoch.val, epoch.is_best) for epoch in progress.history]
     weights = learner.flat.detach().numpy()
-    return digest(dataset.fingerprint, prepared.schema, history, scores, weights), notes
+    # A key that is given is no longer among the choices, even if it changes nothing.
+    schema = replace(prepared.schema, choices={})
+    return digest(dataset.fingerprint, schema, history, scores, weights), notes
 
 
 def compared(folder, base, argument):

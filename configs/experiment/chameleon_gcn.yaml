@@ -3,6 +3,7 @@
 defaults:
   - override /dataset: file
   - override /encoder: gcn
+  - override /augment: []
 
 encoder:
   layers: 5
@@ -10,6 +11,7 @@ encoder:
   norm: null
   residual: false
   dropout: 0.2
+  input_dropout: 0.0
 optimizer:
   lr: 0.005
   weight_decay: 0.001

@@ -28,6 +28,7 @@ head:
   dropout: 0.3
 optimizer:
   lr: 0.005
+  weight_decay: 0.0
 trainer:
   epochs: 500
   patience: 100

@@ -12,8 +12,12 @@ encoder:
   hidden: 32
   out: 16
   dropout: 0.0
+  layers: 2
+  input_dropout: 0.0
+  norm: null
 optimizer:
   lr: 0.01
+  weight_decay: 0.0
 trainer:
   epochs: 200
   patience: null

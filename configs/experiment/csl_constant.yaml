@@ -8,3 +8,8 @@ defaults:
 split:
   by: kfold
   folds: 5
+encoder:
+  layers: 3
+  input_dropout: 0.0
+optimizer:
+  weight_decay: 0.0

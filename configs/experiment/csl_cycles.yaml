@@ -11,3 +11,8 @@ split:
 augment:
   cycles:
     max_length: 8
+encoder:
+  layers: 3
+  input_dropout: 0.0
+optimizer:
+  weight_decay: 0.0

@@ -22,10 +22,12 @@ encoder:
   residual: false
   jk: cat
   dropout: 0.0
+  input_dropout: 0.0
 head:
   dropout: 0.5
 optimizer:
   lr: 0.003
+  weight_decay: 0.0
 trainer:
   epochs: 60
   patience: null

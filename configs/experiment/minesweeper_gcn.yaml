@@ -3,6 +3,7 @@
 defaults:
   - override /dataset: minesweeper
   - override /encoder: gcn
+  - override /augment: []
 
 encoder:
   layers: 12
@@ -10,8 +11,10 @@ encoder:
   norm: batch
   residual: linear
   dropout: 0.2
+  input_dropout: 0.0
 optimizer:
   lr: 0.01
+  weight_decay: 0.0
 trainer:
   epochs: 2000
   patience: null

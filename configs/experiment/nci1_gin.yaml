@@ -6,6 +6,7 @@ defaults:
   - override /encoder: gin
   - override /head: sum
   - override /scheduler: cosine
+  - override /augment: []
 
 split:
   path: ???
@@ -17,8 +18,10 @@ encoder:
   residual: false
   jk: cat
   dropout: 0.1
+  input_dropout: 0.0
 optimizer:
   lr: 0.01
+  weight_decay: 0.0
 trainer:
   epochs: 100
   patience: null

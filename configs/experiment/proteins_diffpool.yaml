@@ -6,6 +6,7 @@ defaults:
   - override /encoder: sage
   - override /head: diffpool
   - override /scheduler: cosine
+  - override /augment: []
 
 split:
   path: ???
@@ -16,11 +17,13 @@ encoder:
   norm: batch
   residual: true
   dropout: 0.0
+  input_dropout: 0.0
 head:
   levels: 2
   ratio: 0.25
 optimizer:
   lr: 0.003
+  weight_decay: 0.0
 trainer:
   epochs: 40
   patience: null

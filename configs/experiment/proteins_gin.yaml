@@ -6,6 +6,7 @@ defaults:
   - override /encoder: gin
   - override /head: sum
   - override /scheduler: cosine
+  - override /augment: []
 
 split:
   path: ???
@@ -17,10 +18,12 @@ encoder:
   residual: false
   jk: cat
   dropout: 0.0
+  input_dropout: 0.0
 head:
   dropout: 0.5
 optimizer:
   lr: 0.003
+  weight_decay: 0.0
 trainer:
   epochs: 60
   patience: null

@@ -1,3 +1,3 @@
 _target_: torch.optim.Adam
-lr: 0.01
-weight_decay: 0.0
+lr: auto
+weight_decay: auto

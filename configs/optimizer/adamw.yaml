@@ -1,3 +1,3 @@
 _target_: torch.optim.AdamW
-lr: 0.01
+lr: auto
 weight_decay: 0.01

@@ -10,7 +10,7 @@ task:
   _target_: gnnpipe.tasks.graph.GraphTask
 
 encoder:
-  layers: 3
+  layers: auto
   dropout: 0.1
   norm: batch
   residual: true

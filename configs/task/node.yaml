@@ -3,5 +3,5 @@ task:
   _target_: gnnpipe.tasks.node.NodeTask
 
 encoder:
-  # Keeps a node's own features apart from its neighbours', which may be unlike it.
-  residual: true
+  # Usually true, which keeps a node's own features apart from its neighbours'.
+  residual: auto

@@ -4,20 +4,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gnnpipe.augment.chain import misfit
-from gnnpipe.augment.evidence import explained_shares
+from gnnpipe.augment.evidence import SMALL_EDGES, Evidence
 from gnnpipe.augment.footprint import full_batch_bytes
+from gnnpipe.augment.robust_scale import badly_scaled
 from gnnpipe.graph.algorithms import cycles
 from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Positive
 from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.view import View
 
-_SMALL_EDGES = 1_000_000
 _SPARSE_DEGREE, _DENSE_DEGREE = 2.0, 200
 _QUICK_STEPS = 3e8
 _LARGE_GRAPH = 100
-_FEW_CLASSES, _FEW_FEATURES = 100, 32
-_WEAK, _BEYOND_CHANCE = 0.1, 30
+_FEW_CLASSES = 100
+# Features are weak if they explain less than this share of the labels.
+_WEAK = 0.5
+# An input is added if it raises the explained share, or cuts the rest, by this fraction.
+_WORTHWHILE = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,26 +42,31 @@ class Advisor:
     memory_gb: Positive
 
     def advise(
-        self, views: dict[Stage, View], fold: Fold, hidden: int, layers: int
+        self, views: dict[Stage, View], fold: Fold, hidden: int, layers: int, evidence: Evidence
     ) -> list[Advice]:
         view = views["train"]
         graph, single = view.graph, view.graph.num_graphs == 1
         degree = graph.num_entries / graph.num_nodes
-        small, featureless = graph.num_edges <= _SMALL_EDGES, graph.x.shape[1] == 0
+        small, featureless = graph.num_edges <= SMALL_EDGES, graph.x.shape[1] == 0
         gigabytes = full_batch_bytes(graph, hidden, layers) / 1e9
 
-        advice = _features(views, fold, small) if featureless else []
+        advice = _features(views, fold, small) if featureless else _scaling(view)
         if view.history is not None:
             # A timed model reads only a few latest edges, so size and density do not matter.
             return advice + (
-                _labels(view, small) if view.level != "link" and fold.sees_training else []
+                _labels(view, evidence) if view.level != "link" and fold.sees_training else []
             )
         if degree < _SPARSE_DEGREE and (featureless or not small) and view.level != "link":
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
             advice.append(wider if single else Advice("virtual_node", reason))
         if view.level in ("node", "edge") and fold.sees_training:
-            advice += _labels(view, small)
+            advice += _labels(view, evidence)
+        if evidence.can_probe and (why := _why_add(evidence, evidence.by_features_and_degree)):
+            advice.append(Advice("degree", why))
+        if view.level == "graph" and graph.smiles is not None:
+            rings = Advice("cycles", "molecules: rings, which message passing cannot count")
+            advice += [rings, Advice("descriptors", "molecules: properties of the whole")]
         if view.level == "graph" and (size := graph.num_nodes / graph.num_graphs) >= _LARGE_GRAPH:
             reason = f"large graphs: with {size:,.0f} nodes each, an encoder alone soon overfits"
             advice.append(Advice("summary", reason))
@@ -100,7 +108,13 @@ def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]
     return advice
 
 
-def _labels(view: View, small: bool) -> list[Advice]:
+def _scaling(view: View) -> list[Advice]:
+    if count := int(badly_scaled(view.graph.x)["chosen"].sum()):
+        return [Advice("robust_scale", f"{count:,} feature(s) are heavy-tailed or tiny")]
+    return []
+
+
+def _labels(view: View, evidence: Evidence) -> list[Advice]:
     """Recommend `known_labels` where nearby labels are likely to help."""
     labels, width = view.examples.labels, view.graph.x.shape[1]
     few = (labels.max() + 1 if labels.ndim == 1 else labels.shape[1]) <= _FEW_CLASSES
@@ -111,12 +125,18 @@ def _labels(view: View, small: bool) -> list[Advice]:
         return []
     if view.level == "edge":
         return [Advice("known_labels", "an edge is much like the others at its ends")]
-    if small and width <= _FEW_FEATURES:
-        by_features, by_labels = explained_shares(view)
-        # Features that say something keep the model usable on data that has no labels.
-        if by_features < _WEAK and by_labels > max(by_features, _BEYOND_CHANCE / len(labels)):
-            found = (
-                f"{max(by_features, 0):.0%} of the labels, and the labels nearby {by_labels:.0%}"
-            )
-            return [Advice("known_labels", f"weak features: they explain {found}")]
+    if evidence.can_probe and (why := _why_add(evidence, evidence.by_features_and_labels)):
+        return [Advice("known_labels", why)]
     return []
+
+
+def _why_add(evidence: Evidence, share_with_it: float) -> str | None:
+    """Return the reason to give an input to a node task that has features, if there is one."""
+    share = evidence.by_features
+    found = f"the features explain {share:.0%} of the labels"
+    if share_with_it - share > max(evidence.noise, _WORTHWHILE * min(share, 1 - share)):
+        return f"{found}, and {share_with_it:.0%} with this"
+    if evidence.has_many_labels and share < _WEAK:
+        # A linear fit misses what an input says in combination with the others.
+        return f"{found}, which are many enough to learn from more inputs"
+    return None

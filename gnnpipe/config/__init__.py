@@ -1,6 +1,7 @@
 """Hydra's configs, checked and turned into plain values. Nothing here imports torch."""
 
 from gnnpipe.config.arguments import as_arguments, as_settings, flattened, parse, read_yaml
+from gnnpipe.config.auto import auto_keys, with_choices
 from gnnpipe.config.binding import bind, checked, locate
 from gnnpipe.config.composing import (
     FILE_KEYS,
@@ -19,6 +20,7 @@ __all__ = [
     "Config",
     "as_arguments",
     "as_settings",
+    "auto_keys",
     "bind",
     "checked",
     "command_options",
@@ -33,4 +35,5 @@ __all__ = [
     "read_yaml",
     "reopened",
     "tasks_of",
+    "with_choices",
 ]

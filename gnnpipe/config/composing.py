@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gnnpipe.config.arguments import as_text, parse, refuse_sweeps, with_files
+from gnnpipe.config.auto import interpolated
 from gnnpipe.config.registry import CONFIG_DIR, Config, groups, option, tasks_of
 from gnnpipe.errors import UserError, unknown
 
@@ -129,12 +130,11 @@ def _assigned(config: Any, overrides: list[Override], complete: bool = True) -> 
     try:
         for override in overrides:
             _assign(config, override)
-        plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=complete)
+        return interpolated(config, complete)
     except OmegaConfBaseException as error:
         if "Missing mandatory" in str(error):
             raise UserError(f"A value is missing: add {error.full_key}=...") from error
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    return plain
 
 
 def _with_folders(config: Config) -> Config:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from gnnpipe.data.label_copies import gives_away
 from gnnpipe.data.schema import Column, EmbeddedColumn
 from gnnpipe.data.spellings import MISSING, find_spellings
+from gnnpipe.data.tails import has_heavy_tail, median_and_spread
 from gnnpipe.errors import UserError
 from gnnpipe.graph import join_columns
 from gnnpipe.hints import Array
@@ -29,11 +30,7 @@ def fit_columns(
     fitted = []
     for column, block in _blocks(x, columns):
         if column.is_numeric:
-            known = block[~np.isnan(block)].astype(np.float64)
-            mean, scale = (
-                (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
-            )
-            column = replace(column, mean=mean, scale=scale, flags_missing=len(known) < len(block))
+            column = _fit_numbers(column, block)
         elif column.kind == "text":
             column = _fit_words(
                 column, block if held_out is None else block[np.flatnonzero(~held_out)]
@@ -46,6 +43,18 @@ def fit_columns(
             column = replace(column, categories=tuple(name for name in seen if name not in MISSING))
         fitted.append(column)
     return tuple(fitted)
+
+
+def _fit_numbers(column: Column, values: Array) -> Column:
+    known = values[~np.isnan(values)].astype(np.float64)
+    column = replace(column, flags_missing=len(known) < len(values))
+    if not len(known):
+        return column
+    (median,), (spread,) = median_and_spread(known[:, None])
+    if has_heavy_tail(known.min(), known.max(), median, spread):
+        # The few extreme values would set the deviation, and leave all others looking alike.
+        return replace(column, mean=float(median), scale=float(spread), heavy_tailed=True)
+    return replace(column, mean=float(known.mean()), scale=float(known.std()) or 1.0)
 
 
 def _fit_words(column: Column, counts: Loaded) -> Column:
@@ -73,7 +82,8 @@ def _encoded(x: Loaded, columns: tuple[Column, ...], fitted: tuple[Column, ...])
             )
         given, block = raw[column.name]
         if column.is_numeric:
-            parts.append(np.nan_to_num((block - column.mean) / column.scale))
+            scaled = np.nan_to_num((block - column.mean) / column.scale)
+            parts.append(np.arcsinh(scaled) if column.heavy_tailed else scaled)
             parts += [np.isnan(block)] if column.flags_missing else []
         elif isinstance(given, EmbeddedColumn):
             text = np.nan_to_num(as_dense(block))[:, 0].astype(np.int64)

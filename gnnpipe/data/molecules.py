@@ -3,6 +3,7 @@
 import gzip
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,33 @@ _BOND = {
     "GetIsConjugated": (1,),
     "IsInRing": (1,),
 }
+# Saved models read these by position, so the list must not change. All are quick to compute.
+DESCRIPTORS = (
+    "amw",
+    "CrippenClogP",
+    "CrippenMR",
+    "tpsa",
+    "labuteASA",
+    "FractionCSP3",
+    "hallKierAlpha",
+    "chi0v",
+    "chi1v",
+    "kappa1",
+    "lipinskiHBA",
+    "lipinskiHBD",
+    "NumHeavyAtoms",
+    "NumHeteroatoms",
+    "NumRotatableBonds",
+    "NumAmideBonds",
+    "NumRings",
+    "NumAromaticRings",
+    "NumSaturatedRings",
+    "NumHeterocycles",
+    "NumAromaticHeterocycles",
+    "NumSpiroAtoms",
+    "NumBridgeheadAtoms",
+    "NumAtomStereoCenters",
+)
 
 
 def from_smiles(smiles: Sequence[str], with_scaffolds: bool = True) -> tuple[Dataset, Array]:
@@ -71,7 +99,24 @@ def from_smiles(smiles: Sequence[str], with_scaffolds: bool = True) -> tuple[Dat
     x, edge_x = _one_hot(np.array(atoms).T, _ATOM), _one_hot(bond_table[:, 2:], _BOND)
     graph = make_graph(node_ptr, edges, directed=False, x=x, edge_x=edge_x)
     columns = {"scaffold": np.array(scaffolds, object)} if with_scaffolds else {}
-    return Dataset(graph, columns=columns, ties=np.array(canonical, object)), np.array(valid)
+    graph = replace(graph, smiles=np.array(canonical, object))
+    return Dataset(graph, columns=columns, ties=graph.smiles), np.array(valid)
+
+
+def describe(smiles: Sequence[str]) -> Array:
+    """Return [molecules, `DESCRIPTORS`], with zero for a value that RDKit cannot compute."""
+    _require_rdkit()
+    from rdkit import Chem, rdBase
+    from rdkit.Chem.rdMolDescriptors import Properties
+
+    properties = Properties(list(DESCRIPTORS))
+    table = np.zeros((len(smiles), len(DESCRIPTORS)))
+    with rdBase.BlockLogs():
+        for row, text in enumerate(smiles):
+            # RDKit cannot read back a few of the SMILES that it writes.
+            if (molecule := Chem.MolFromSmiles(text)) is not None:
+                table[row] = list(properties.ComputeProperties(molecule))
+    return np.nan_to_num(table, posinf=0, neginf=0)
 
 
 def is_sdf(path: object) -> bool:

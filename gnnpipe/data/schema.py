@@ -1,6 +1,6 @@
 """What was measured from the training data. It sizes the model and is saved with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 ColumnKind = Literal[
@@ -16,6 +16,8 @@ class Column:
     Attributes:
         trusted: The user asked for it by name, so it may predict the label perfectly.
         mean, scale, flags_missing: Fitted on the training graph, for numeric kinds.
+        heavy_tailed: The scaled values pass through asinh. `mean` and `scale` are then the median
+            and a typical distance from it.
         idf: For text, the inverse document frequency of each word in `categories`.
     """
 
@@ -27,6 +29,7 @@ class Column:
     scale: float = 1.0
     flags_missing: bool = False
     idf: tuple[float, ...] = ()
+    heavy_tailed: bool = False
 
     @property
     def is_numeric(self) -> bool:
@@ -79,6 +82,7 @@ class Schema:
     Attributes:
         example_features: Columns of the scored edges or graphs themselves, which skip the encoder.
         graph_size: The mean number of nodes in a training graph.
+        choices: The value of each setting that the config leaves to `auto`, by its dotted key.
     """
 
     labels: Labels
@@ -91,6 +95,7 @@ class Schema:
     directed: bool = False
     graph_size: float = 1.0
     graph_columns: tuple[Column, ...] = ()
+    choices: dict[str, bool | int | float | str | None] = field(default_factory=dict, hash=False)
 
     @property
     def columns(self) -> dict[str, tuple[Column, ...]]:

@@ -1,11 +1,11 @@
-"""`gnnpipe inspect`: prints statistics of the data, and the recommended augmentations."""
+"""`gnnpipe inspect`: prints statistics of the data, and what `auto` would choose."""
 
 import numpy as np
 from rich.table import Table
 from scipy.sparse.csgraph import connected_components
 
 from gnnpipe.augment.footprint import full_batch_bytes
-from gnnpipe.config import Config
+from gnnpipe.config import Config, with_choices
 from gnnpipe.console import console, say
 from gnnpipe.data.schema import Labels
 from gnnpipe.graph import Graph, distinct
@@ -24,18 +24,18 @@ def inspect(config: Config) -> None:
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
     views, objective, _ = pipeline.hide(dataset, fold)
-    training, stack = views["train"], pipeline.stack
-    megabytes = full_batch_bytes(training.graph, stack.hidden, stack.layers) / 1e6
+    training, advice = views["train"], pipeline.advise(views, fold)
+    is_sampled = pipeline.chain(pipeline.with_advice(advice)).sampler is not None
+    choices, reasons = pipeline.choose_model(training, objective.labels, is_sampled)
+    hidden, layers = (with_choices(config, choices)["encoder"][key] for key in ("hidden", "layers"))
+    megabytes = full_batch_bytes(training.graph, hidden, layers) / 1e6
     facts = _structure(dataset.graph) | _labels(training, objective.labels)
-    facts["Memory"] = (
-        f"about {megabytes:,.0f} MB for a full batch at {stack.layers} x {stack.hidden}"
-    )
+    facts["Memory"] = f"about {megabytes:,.0f} MB for a full batch at {layers} x {hidden}"
     table = Table(show_header=False, box=None)
     for row in facts.items():
         table.add_row(*row)
     console.print(table)
 
-    advice = pipeline.advise(views, fold)
     settings = [
         f" augment.{a.step}.{key}={str(value).lower() if isinstance(value, bool) else format(value, 'g')}"
         for a in advice
@@ -48,6 +48,7 @@ def inspect(config: Config) -> None:
         say(
             "  The nodes have features, and the graph is neither too large nor too dense or sparse."
         )
+    display.show_choices(choices, reasons)
 
 
 def _structure(graph: Graph) -> dict[str, str]:

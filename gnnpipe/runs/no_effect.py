@@ -23,7 +23,7 @@ class Facts:
 
     def __init__(self, pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:
         self.pipeline, self.dataset, self.prepared = pipeline, dataset, prepared
-        self._values = dict(flattened(pipeline.config))
+        self._values = dict(flattened(pipeline.settings(prepared.schema)))
         settings = as_settings(pipeline.config["arguments"])
         self.typed = [key.lstrip("+") for key, _ in flattened(settings)]
         self.level, self.fold = pipeline.task.level, prepared.fold
@@ -81,7 +81,7 @@ REFUSED = (
         "objective._target_",
         lambda run: True,
         "the loss follows from the kind of label. Remove it, and choose objective=classification, "
-        "regression or multilabel",
+        "multilabel, or regression with its objective.loss",
     ),
     Rule("trainer._target_", lambda run: True, "the training loop cannot be replaced. Remove it"),
     Rule(
@@ -161,6 +161,11 @@ MOOT = (
         "the data brings its own validation and test negatives",
     ),
     Rule("objective.hits", lambda run: run.level != "link", "Hits@K is a metric of task=link"),
+    Rule(
+        "objective.loss",
+        lambda run: run.label_kind != "regression",
+        "it is for regression, and the labels are for {run.label_kind}",
+    ),
     Rule(
         "objective.balance",
         lambda run: run.label_kind in ("regression", "ranking"),

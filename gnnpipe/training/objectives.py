@@ -26,6 +26,11 @@ MAX_CLASSES = 10_000
 _RARE = 0.3
 # Whole numbers with more distinct values than this are not taken for classes or amounts unasked.
 _FEW_VALUES = 100
+_REGRESSION_LOSSES: dict[str, Callable[..., Tensor]] = {
+    "mse": F.mse_loss,
+    "l1": F.l1_loss,
+    "huber": F.huber_loss,
+}
 
 
 def merit(metric: str, value: float) -> float:
@@ -35,11 +40,18 @@ def merit(metric: str, value: float) -> float:
 
 @dataclass(frozen=True)
 class ObjectiveOptions:
-    """`balance` weights each class's loss by its rarity; `hits` lists the K of Hits@K for links."""
+    """The `objective.*` keys.
+
+    Attributes:
+        balance: Weight each class's loss by its rarity.
+        hits: The K of Hits@K for links.
+        loss: The loss of a regression.
+    """
 
     kind: Literal["auto", "classification", "regression", "multilabel"]
     balance: bool
     hits: tuple[Count, ...]
+    loss: Literal["mse", "l1", "huber"] = "mse"
 
     def fit(
         self, training: Array, whole_classes: bool, links: bool, benchmark_metric: str | None = None
@@ -168,11 +180,11 @@ def choice(out: Array) -> Array:
 
 
 class Regression(Objective):
-    """Squared error on standardised targets. Metrics are in the labels' units."""
+    """Squared, absolute or Huber error on standardised targets. Metrics are in the labels' units."""
 
     def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
         super().__init__(labels, options)
-        scale = np.array(labels.scale)
+        self._errors, scale = _REGRESSION_LOSSES[options.loss], np.array(labels.scale)
         self.metrics = {
             "rmse": _per_column(lambda truth, out: np.sqrt(np.square(truth - out).mean()), scale),
             "mae": _per_column(lambda truth, out: np.abs(truth - out).mean(), scale),
@@ -191,7 +203,8 @@ class Regression(Objective):
         return scaled.astype(np.float32)
 
     def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
-        return _of_known((out - target.nan_to_num()).square(), target, reduction)
+        errors = self._errors(out, target.nan_to_num(), reduction="none")
+        return _of_known(errors, target, reduction)
 
 
 class Multilabel(Objective):

@@ -47,10 +47,10 @@ def test_an_undirected_pair_is_described_alike_in_either_order(sides):
     ("labels", "features", "chain"),
     [("places", "noise", ["known_labels"]), ("places", "telling", []), ("random", "noise", [])],
 )
-def test_labels_are_shown_only_where_features_say_next_to_nothing(labels, features, chain):
+def test_labels_are_shown_only_where_they_add_to_the_features(labels, features, chain):
     rng, graph = np.random.default_rng(0), nx.planted_partition_graph(3, 200, 0.05, 0.005, seed=0)
     y = np.arange(600) // 200 if labels == "places" else rng.integers(3, size=600)
-    x = rng.normal(size=(600, 3)) + (features == "telling") * 0.5 * np.eye(3)[y]
+    x = rng.normal(size=(600, 3)) + (features == "telling") * 5 * np.eye(3)[y]
     dataset = with_labels(Dataset(from_networkx(graph).with_x(x.astype("f"))), y, "node")
     assert list(prepare(dataset)[1].augment) == chain
 

@@ -110,3 +110,14 @@ def test_auto(labels, whole, kind):
 def test_whole_numbers_that_could_be_either_are_asked_about(labels, whole):
     with pytest.raises(UserError, match="classes or amounts"):
         fit(labels, whole=whole)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"), [("mse", (0.25 + 9) / 2), ("l1", 3.5 / 2), ("huber", (0.125 + 2.5) / 2)]
+)
+def test_regression_losses_skip_missing_labels(loss, expected):
+    objective = ObjectiveOptions("regression", False, (), loss).fit(
+        np.array([-1.0, 1]), False, False
+    )
+    out, target = torch.tensor([[0.5], [3], [7]]), torch.tensor([[0], [0], [np.nan]])
+    assert objective.loss(out, target).item() == pytest.approx(expected)

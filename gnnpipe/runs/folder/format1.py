@@ -22,6 +22,7 @@ _TIME_KEYS = "node_time", "edge_time", "label_delay"
 ADDED_KEYS: dict[str, dict[str, Any]] = {
     "": {"deterministic": False, "gpu_kernels": False, "cuda_graphs": False, "map_gb": 1},
     "trainer": {"precision": "fp32"},
+    "objective": {"loss": "mse"},
     "split": {"history": "rolling", "latest": None},
     "task=link": {"match_unlinked": False},
     "dataset=table": dict.fromkeys([*_TIME_KEYS, *_TABLE_KEYS]) | {"matrix": False, "ids": "exact"},

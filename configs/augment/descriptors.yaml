@@ -1,0 +1,3 @@
+descriptors:
+  _target_: gnnpipe.augment.summary.Descriptors
+  fits: [graph]

@@ -1,0 +1,2 @@
+robust_scale:
+  _target_: gnnpipe.augment.robust_scale.RobustScale
