@@ -26,7 +26,7 @@ from gnnpipe.config.auto import USUAL_VALUES
 from gnnpipe.config.memo import Memo
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.reading import read_dataset
-from gnnpipe.data.schema import Labels, Schema
+from gnnpipe.data.schema import Schema
 from gnnpipe.data.store import Store
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph.cache import Cache
@@ -162,15 +162,16 @@ class Pipeline:
         )
 
     def choose_model(
-        self, view: View, labels: Labels, is_sampled: bool
+        self, view: View, schema: Schema, is_sampled: bool
     ) -> tuple[Config, list[ModelAdvice]]:
         """Return a value for each key that the config leaves to `auto`, and the advice behind them."""
         usual = {key: USUAL_VALUES[key] for key in auto_keys(self.config)}
-        if labels.kind != "regression":
+        if schema.labels.kind != "regression":
             usual.pop("objective.loss", None)
         advised: Config = {}
         reasons = []
-        for advice in advise_model(self._evidence(view), with_choices(self.config, {}), is_sampled):
+        evidence, config = self._evidence(view), with_choices(self.config, {})
+        for advice in advise_model(evidence, schema, config, is_sampled):
             values = {k: v for k, v in advice.values.items() if k in usual and k not in advised}
             if values:
                 advised |= values
@@ -217,7 +218,7 @@ class Pipeline:
         reasons: list[ModelAdvice] = []
         if choices is None:
             is_sampled = prepared.chain.sampler is not None
-            choices, reasons = self.choose_model(views["train"], schema.labels, is_sampled)
+            choices, reasons = self.choose_model(views["train"], schema, is_sampled)
         decided = replace(prepared.schema, choices=choices)
         return replace(prepared, schema=decided, model_advice=tuple(reasons))
 

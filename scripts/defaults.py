@@ -1,15 +1,19 @@
 """Score the default settings on public data. docs/results.md has the table.
 
-python scripts/defaults.py FOLDER_OF_TABLES [NAME...]
+python scripts/defaults.py FOLDER_OF_TABLES [NAME...] [--runs N]
 """
 
+import argparse
 import statistics
-import sys
 import tempfile
+from collections.abc import Iterator
 
 import gnnpipe
 
 RUNS = 3
+MORE_RUNS = {"chameleon_filtered": 10, "cora_text": 5, "cora_text, mlp": 5}
+# The others use the first of their published splits in every run.
+EACH_PUBLISHED_SPLIT = ("chameleon_filtered",)
 
 
 def _table(edges: str, nodes: str = "", more: str = "") -> str:
@@ -21,9 +25,12 @@ def _table(edges: str, nodes: str = "", more: str = "") -> str:
 _TWITCH = "twitch_engb/ENGB_edges.csv", "twitch_engb/ENGB_target.csv"
 _WIKI = "wikipedia_chameleon/chameleon_edges.csv", "wikipedia_chameleon/chameleon_target.csv"
 _MOVIES = "movielens_latest_small/ratings.csv", "movielens_latest_small/movies.csv"
+_TEXT = _table("cora_text/citations.csv", "cora_text/papers.csv.gz", "dataset.label=topic")
+_BATCHING = {"": "", ", sampled": "augment=[auto,neighbor_sampling] trainer.batch_size=1024"}
+_MOLECULES = "dataset=molecules split.by=column split.column=split dataset.path=@"
 _DIRECTED = "dataset.directed=true"
 _NAMED = {
-    "node": "cora citeseer amazon_photo minesweeper tolokers cornell5"
+    "node": "cora citeseer minesweeper tolokers cornell5"
     " airports_brazil airports_usa email_eu_core",
     "link": "cora citeseer email_eu_core",
     "graph": "esol bbbp tox21 mutag proteins enzymes nci1 imdb_binary exp dd",
@@ -43,6 +50,13 @@ CASES = {
             name: f"dataset=file dataset.path=@../other/heterophilous_npz/{name}.npz"
             for name in ("actor", "chameleon_filtered", "texas")
         },
+        "cora_text": _TEXT,
+        "cora_text, mlp": f"{_TEXT} encoder=mlp",
+        **{
+            f"amazon_photo, {encoder}{suffix}": f"dataset=amazon_photo encoder={encoder} {batching}"
+            for encoder in ("gcn", "sage", "gat", "gatv2", "gin")
+            for suffix, batching in _BATCHING.items()
+        },
     },
     "edge": {
         "bitcoin_otc signs": "dataset=bitcoin_otc dataset.sign=true split.by=random",
@@ -61,41 +75,82 @@ CASES = {
         ),
         "game_of_thrones": _table("game_of_thrones/asoiaf-all-edges.csv"),
         "netscience": "dataset=file dataset.path=@graph_formats/netscience.mtx",
+        "collegemsg, by time": _table(
+            "collegemsg/CollegeMsg.txt.gz",
+            more=f"dataset.time=2 split.ratios=[0.7,0.15,0.15] metric=ap {_DIRECTED}",
+        ),
     },
-    "graph": {},
+    "graph": {
+        "zinc12k_near": f"{_MOLECULES}zinc12k_near/zinc12k_near.csv.gz metric=mae",
+        "peptides_func": f"{_MOLECULES}peptides_func/peptides_func.csv.gz metric=ap "
+        f"dataset.label=[{','.join(f'function_{k}' for k in range(10))}]",
+        **{
+            f"{name}, by scaffold": f"dataset={name} split.by=scaffold"
+            for name in ("esol", "bbbp", "tox21")
+        },
+    },
 }
 
 
-def row(task: str, name: str, arguments: list[str]) -> str:
+# No rule of the defaults may be chosen by its scores on these.
+SET_ASIDE = {
+    "node": "twitch_engb actor cornell5 airports_usa football email_eu_core",
+    "edge": "epinions_signed umls",
+    "link": "openflights netscience citeseer",
+    "graph": "bbbp enzymes dd",
+}
+
+
+def row(task: str, name: str, arguments: list[str], runs: int) -> str:
     """Each run has a seed of its own and, unless the split is published or by time, a split too."""
     results = []
-    for seed in range(RUNS):
+    for seed in range(runs):
         with tempfile.TemporaryDirectory() as run_dir:
             options = {"task": task, "seed": seed, "split": {"seed": seed}, "run_dir": run_dir}
+            options |= {"fold": seed} if name in EACH_PUBLISHED_SPLIT else {}
             results.append(gnnpipe.train(*arguments, **options, quiet=True).result)
     metric = results[0]["metric"]
     cells = [
-        f"{statistics.fmean(scores):.{digits}f} ± {statistics.stdev(scores):.{digits}f}"
-        for digits in [3 if results[0]["test"][metric] < 100 else 0]
-        for scores in (
-            [r["test"][metric] for r in results],
-            [r["baseline"]["test"][metric] for r in results],
+        _mean_and_deviation([scores[metric] for scores in column])
+        for column in (
+            [result["val"] for result in results],
+            [result["test"] for result in results],
+            [result["baseline"]["test"] for result in results],
         )
     ]
-    return f"| {task} | {name} | `{metric}` | {' | '.join(cells)} |"
+    return f"| {task} | {name} | `{metric}` | {runs} | {' | '.join(cells)} |"
 
 
-def main(tables: str, *names: str) -> None:
-    print("| Task | Data | Metric | gnnpipe | Baseline |\n|---|---|---|---|---|")
-    for task, cases in CASES.items():
+def _mean_and_deviation(scores: list[float]) -> str:
+    digits = 3 if scores[0] < 100 else 0
+    deviation = f" ± {statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
+    return f"{statistics.fmean(scores):.{digits}f}{deviation}"
+
+
+def cases(set_aside: bool) -> Iterator[tuple[str, str, str]]:
+    """Yield the task, name and arguments of the cases that are set aside, or of the others."""
+    for task, lines in CASES.items():
         named = {name: f"dataset={name}" for name in _NAMED.get(task, "").split()}
-        for name, line in (cases | named).items():
-            if not names or {name, task} & set(names):
-                print(
-                    row(task, name, [w.replace("@", f"{tables}/") for w in line.split()]),
-                    flush=True,
-                )
+        for name, line in (lines | named).items():
+            if (name.partition(",")[0] in SET_ASIDE[task].split()) == set_aside:
+                yield task, name, line
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", help="the folder of the tables")
+    parser.add_argument("names", nargs="*", help="only these rows: NAME, TASK or TASK:NAME")
+    parser.add_argument("--runs", type=int, help="runs for each row")
+    given = parser.parse_args()
+    for title, set_aside in (("Sets that shaped the rules", False), ("Sets held aside", True)):
+        print(f"\n{title}\n\n| Task | Data | Metric | Runs | Validation | Test | Baseline's test |")
+        print("|---" * 7 + "|")
+        for task, name, line in cases(set_aside):
+            if not given.names or {name, task, f"{task}:{name}"} & set(given.names):
+                arguments = [word.replace("@", f"{given.tables}/") for word in line.split()]
+                runs = given.runs or MORE_RUNS.get(name, RUNS)
+                print(row(task, name, arguments, runs), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

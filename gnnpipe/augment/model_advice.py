@@ -9,12 +9,13 @@ from typing import Any
 
 from gnnpipe.augment.evidence import Evidence
 from gnnpipe.config import Config
+from gnnpipe.data.schema import Schema
 
 # A step of Adam moves a unit by about lr x its input's L1 norm. At lr=0.01, this makes that one.
 _DENSE = 100
 _WIDE = 128
-# Weight decay for inputs of unit length, and its upper limit.
-_UNIT_DECAY, _MOST_DECAY = 4e-4, 1e-2
+# Weight decay for one label and inputs of unit length, and its upper limit.
+_DECAY, _MOST_DECAY = 0.15, 0.02
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class ModelAdvice:
     reason: str
 
 
-def advise_model(evidence: Evidence, config: Config, is_sampled: bool) -> Iterator[ModelAdvice]:
+def advise_model(
+    evidence: Evidence, schema: Schema, config: Config, is_sampled: bool
+) -> Iterator[ModelAdvice]:
     """Yield advice on the model. Where two name the same key, the earlier one counts.
 
     Args:
         evidence: Measures of the training view.
+        schema: The training view's columns and labels, before augmentation.
         config: The run's config, with the usual value for each `auto`.
         is_sampled: Whether training samples neighbours or subgraphs.
     """
@@ -40,6 +44,8 @@ def advise_model(evidence: Evidence, config: Config, is_sampled: bool) -> Iterat
         if evidence.can_probe:
             yield from _few_labels(evidence)
             yield from () if is_sampled else _many_labels(evidence)
+        if view.level == "edge":
+            yield from _words_as_ids(schema)
         yield from _large_sums(evidence, config)
     if config["metric"] == "mae":
         yield ModelAdvice({"objective.loss": "l1"}, "it is what metric=mae measures")
@@ -50,12 +56,15 @@ def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
     count, width = len(evidence.view.examples), evidence.view.graph.x.shape[1]
     if width < _WIDE or count > width:
         return
-    # Longer inputs need smaller weights, on which the same decay would have less effect.
-    decay = min(_UNIT_DECAY * evidence.row_norm(2) ** 2, _MOST_DECAY)
+    # As a prior, decay counts for less with each label. Longer inputs need smaller weights.
+    decay = min(_DECAY * evidence.row_norm(2) ** 2 / count, _MOST_DECAY)
+    # Keep about two features for each label.
+    dropout = round(min(max(1 - 2 * count / width, 0.5), 0.8), 1)
     yield ModelAdvice(
-        {"encoder.input_dropout": 0.6, "optimizer.weight_decay": float(f"{decay:.0e}")},
+        {"encoder.input_dropout": dropout, "optimizer.weight_decay": float(f"{decay:.0e}")},
         f"few labels: {count:,} for {width:,} features",
     )
+    yield ModelAdvice({"optimizer.lr": 0.003}, "so much dropout makes each step noisy")
     own, smoothed = evidence.by_own_features, evidence.by_smoothed_features
     if smoothed > own:
         yield ModelAdvice(
@@ -73,6 +82,13 @@ def _many_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
             {f"encoder.{key}": value for key, value in deep.items()},
             f"many labels: {count:,} for {width:,} features can train a deeper model",
         )
+
+
+def _words_as_ids(schema: Schema) -> Iterator[ModelAdvice]:
+    """A node is in many edge examples, so its rare words let a model memorise their labels."""
+    if texts := [column.name for column in schema.node_columns if column.kind == "text"]:
+        reason = f"the words of '{texts[0]}' could identify single nodes"
+        yield ModelAdvice({"encoder.input_dropout": 0.5}, reason)
 
 
 def _large_sums(evidence: Evidence, config: Config) -> Iterator[ModelAdvice]:

@@ -23,10 +23,10 @@ def inspect(config: Config) -> None:
     dataset = pipeline.load()
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
-    views, objective, _ = pipeline.hide(dataset, fold)
+    views, objective, schema = pipeline.hide(dataset, fold)
     training, advice = views["train"], pipeline.advise(views, fold)
     is_sampled = pipeline.chain(pipeline.with_advice(advice)).sampler is not None
-    choices, reasons = pipeline.choose_model(training, objective.labels, is_sampled)
+    choices, reasons = pipeline.choose_model(training, schema, is_sampled)
     hidden, layers = (with_choices(config, choices)["encoder"][key] for key in ("hidden", "layers"))
     megabytes = full_batch_bytes(training.graph, hidden, layers) / 1e6
     facts = _structure(dataset.graph) | _labels(training, objective.labels)

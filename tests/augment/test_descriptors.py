@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import gnnpipe
-from gnnpipe.data.molecules import DESCRIPTORS, describe
+from gnnpipe.data.arrays import with_labels
+from gnnpipe.data.molecules import DESCRIPTORS, describe, from_smiles
+from tests.support import prepare
 
 pytest.importorskip("rdkit")
 
@@ -26,6 +28,14 @@ def test_a_default_model_describes_new_molecules_as_it_did_its_own():
     assert list(saved.folder.read_chain(0)) == ["cycles", "descriptors"]
     own, new = saved.predict(), saved.predict("dataset.path=some.csv")
     np.testing.assert_allclose(new.prediction, own.prediction[3:8], atol=1e-5)
+
+
+def test_descriptors_are_scaled_by_the_training_molecules_alone():
+    smiles = np.array(["C" * k for k in range(1, 31)], object)
+    dataset = with_labels(from_smiles(smiles)[0], np.linspace(0, 1, 30), "graph")
+    _, prepared = prepare(dataset, "task=graph")
+    expected = describe(smiles[prepared.fold.examples.train]).mean(axis=0)
+    np.testing.assert_allclose(prepared.chain.state["descriptors"]["mean"], expected)
 
 
 def test_descriptors_need_smiles():

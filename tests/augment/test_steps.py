@@ -42,6 +42,10 @@ def test_every_step_works_with_every_encoder(step, task):
             pipeline(f"task={task}", f"augment=[{step}]")
         return
     dataset = random_dataset(task, task, directed=True, weighted=True, simple=False)
+    if step == "descriptors":
+        pytest.importorskip("rdkit")
+        smiles = np.array(["C" * size for size in dataset.graph.sizes], object)
+        dataset = replace(dataset, graph=replace(dataset.graph, smiles=smiles))
     for encoder in ENCODERS:
         learner, loaders = setup(dataset, f"task={task}", f"augment=[{step}]", f"encoder={encoder}")
         assert learner.step(first_batch(loaders["train"]), None).isfinite()
