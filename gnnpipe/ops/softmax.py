@@ -24,7 +24,8 @@ def row_softmax(adjacency: CSR, scores: Tensor) -> Tensor:
         return Softmax.run(pattern, weight, scores)
     check_floats(scores)
     row, weight = pattern.row, weight[:, None]
-    logits = scores + weight.detach().log()
+    # make_fx forgets `detach`, so the mask keeps the gradient of log(0) away from the weights.
+    logits = scores + weight.detach().masked_fill(weight == 0, 0).log()
     lowest = torch.finfo(logits.dtype).min
     peak = logits.new_full((pattern.num_rows, logits.shape[1]), lowest)
     peak = peak.scatter_reduce(0, row.long()[:, None].expand_as(logits), logits.detach(), "amax")

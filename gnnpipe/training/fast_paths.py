@@ -44,7 +44,7 @@ def fast_paths(
         return
     has_kernels = runtime.gpu_kernels is True
     if runtime.gpu_kernels == "auto":
-        has_kernels, reason = kernels_pay(runtime, learner, train.trial_batch())
+        has_kernels, reason = kernels_pay(runtime, learner, train)
         say(f"GPU kernels: {'on' if has_kernels else 'off'}; {reason}")
     replays = _is_built_in(learner) if runtime.cuda_graphs == "auto" else runtime.cuda_graphs
     if replays:
@@ -57,17 +57,17 @@ def fast_paths(
         train.stop_prefetching()
 
 
-def kernels_pay(runtime: Runtime, learner: Learner, batch: Batch) -> tuple[bool, str]:
-    """Return whether the kernels agree with plain torch on `batch` and are no slower, and why."""
+def kernels_pay(runtime: Runtime, learner: Learner, train: Loader) -> tuple[bool, str]:
+    """Return whether the kernels agree with plain torch on a batch and are no slower, and why."""
     try:
         with ops.gpu_kernels():
-            found, seconds = _timed_gradient(learner, batch)
+            found, seconds = _timed_gradient(learner, train.trial_batch())
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton has many kinds, for a missing compiler or an old GPU
         return False, f"they cannot run here ({type(error).__name__}: {str(error)[:200].strip()})"
     try:
-        expected, plain_seconds = _timed_gradient(learner, batch)
+        expected, plain_seconds = _timed_gradient(learner, train.trial_batch())
     except torch.OutOfMemoryError:
         return True, "plain torch does not fit in memory"
     rounding = _BFLOAT16_ROUNDING if runtime.bfloat16 else _ROUNDING

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -70,6 +71,11 @@ def _host_bytes() -> int:
 def pick_device(name: str, local_rank: int) -> torch.device:
     """Return the named device. For `cuda` without a number, each rank of a host gets its own GPU."""
     name = ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
+    if name == "cuda" and 0 < (count := torch.cuda.device_count()) <= local_rank:
+        raise UserError(
+            f"This host runs more processes than its {count} GPUs, and each needs one of its own. "
+            f"Start torchrun with --nproc-per-node {count}, or set device=cpu."
+        )
     name = f"cuda:{local_rank}" if name == "cuda" else name
     try:
         return torch.empty(0, device=name).device
@@ -78,6 +84,24 @@ def pick_device(name: str, local_rank: int) -> torch.device:
         raise UserError(
             f"device={name} is not available ({reason}). Use device=auto or cpu."
         ) from error
+
+
+def device_name(device: torch.device) -> str:
+    """Return a name such as "cpu" or "cuda:0 (NVIDIA H100)"."""
+    is_gpu = device.type == "cuda"
+    return f"{device} ({torch.cuda.get_device_name(device)})" if is_gpu else str(device)
+
+
+def unused_gpu() -> str | None:
+    """Return why torch cannot use this machine's NVIDIA GPU, if it has one that is not hidden."""
+    is_hidden = "CUDA_VISIBLE_DEVICES" in os.environ
+    if is_hidden or not shutil.which("nvidia-smi") or torch.cuda.is_available():
+        return None
+    if torch.version.cuda is None:
+        return "this torch is built for the CPU only. Install a CUDA build of it"
+    return (
+        f"torch cannot reach a GPU. Check in nvidia-smi that it supports CUDA {torch.version.cuda}"
+    )
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from tests.support import (
     HEADS,
     PAIR_HEADS,
     first_batch,
+    is_interpreted,
     random_dataset,
     random_graph,
     setup,
@@ -85,6 +86,8 @@ def test_hierarchical_worked_example():
 @pytest.mark.parametrize("head", HEADS["graph"])
 @pytest.mark.parametrize("augment", ["[]", "[virtual_node]"])
 def test_a_graph_is_scored_alike_in_any_order_and_company(device, head, augment):
+    if is_interpreted(device):
+        pytest.skip("whole models take minutes in Triton's interpreter")
     graph = random_graph([1, 6, 14, 9, 3] * 6, simple=False, edge_width=2)
     graph = graph.keep_edges(graph.graph_of[graph.edges[:, 0]] % 5 != 1)  # edgeless graphs
     dataset = with_labels(Dataset(graph), np.arange(30) % 3, "graph")

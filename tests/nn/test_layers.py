@@ -79,7 +79,8 @@ def close(ours, theirs):
 @pytest.mark.parametrize("graph", GRAPHS)
 @pytest.mark.parametrize("name", PAIRS)
 def test_matches_pyg(device, name, graph, width):
-    graph = "medium" if graph == "large" and is_interpreted(device) else graph
+    if is_interpreted(device) and graph in ("medium", "large"):
+        pytest.skip("Triton's interpreter is too slow")
     graph, (ours, theirs) = GRAPHS[graph], same_weights(name, width, device)
     if "edges" in name:
         graph = replace(graph, edge_x=torch.randn(graph.num_edges, 2).numpy())
@@ -108,13 +109,14 @@ def test_weighted_gcn_matches_pyg(device):
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gatv2", "gin", "gine edges"])
 def test_a_weight_counts_as_repeats(device, name):
-    graph = random_graph([30], directed=True, edge_width=2)
+    nodes = 8 if is_interpreted(device) else 30
+    graph = random_graph([nodes], directed=True, edge_width=2)
     times = np.random.default_rng(0).integers(0, 4, graph.num_edges)
     graphs = (
         replace(graph, weight=times.astype("f")),
         graph.keep_edges(np.arange(len(times)).repeat(times)),
     )
-    (layer, _), x = same_weights(name, 4, device), torch.randn(30, 5, device=device)
+    (layer, _), x = same_weights(name, 4, device), torch.randn(nodes, 5, device=device)
     close(*(outputs_and_gradients(layer, x, whole_block(g, device)) for g in graphs))
 
 

@@ -36,7 +36,7 @@ def leaf(*shape, device):
 @pytest.mark.parametrize(("nodes", "width"), SHAPES)
 @pytest.mark.parametrize("directed", [False, True])
 def test_sum_mean_and_max(device, nodes, width, directed):
-    nodes = min(nodes, 40) if is_interpreted(device) else nodes
+    nodes = min(nodes, 12) if is_interpreted(device) else nodes
     block = whole_block(
         random_graph([nodes], 2, directed=directed, simple=False, weighted=True), device
     )
@@ -59,6 +59,7 @@ def test_sum_mean_and_max(device, nodes, width, directed):
 
 @pytest.mark.parametrize(("nodes", "width"), SHAPES)
 def test_learned_weights_and_diagonal(device, nodes, width):
+    nodes = min(nodes, 7) if is_interpreted(device) else nodes
     block = whole_block(random_graph([nodes], directed=True, simple=False), device)
     source, target = block.edge_index
 
@@ -173,11 +174,15 @@ def test_relu_dropout_passes_gradients_only_where_it_passes_values(device):
     out = ops.relu_dropout(x + 0, 0.5)
     torch.testing.assert_close(out, 2 * x * (out > 0))
     torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], 2.0 * (out > 0))
+    assert (out > 0)[x > 0].float().mean().item() == pytest.approx(0.5, abs=0.05)
+    assert not ops.relu_dropout(x + 0, 0.5).equal(out)
     assert ops.relu_dropout(torch.full((99, 2), torch.nan, device=device), 0.5).isnan().any()
 
 
 @pytest.mark.parametrize("layer", [GAT, GATv2])
 def test_attention_makes_no_edges_by_width_tensor(device, layer, monkeypatch):
+    if is_interpreted(device):
+        pytest.skip("Triton's interpreter copies tensors as bytes, which would count fourfold")
     monkeypatch.setattr(attention, "CHUNK_ELEMENTS", 4096)
     block, sizes = whole_block(random_graph([100], 20, edge_width=2), device), []
 

@@ -17,7 +17,7 @@ from tests.support import SETTINGS, first_batch, random_dataset, random_graph, s
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
-    pytest.mark.filterwarnings("ignore:`torch.jit.*` is deprecated"),
+    pytest.mark.filterwarnings("ignore:`torch.jit.*` is"),
 ]
 
 

@@ -1,5 +1,6 @@
 """Precision, replayed steps, and what else a GPU asks for, checked without one where that can be."""
 
+import shutil
 import threading
 import weakref
 from copy import deepcopy
@@ -16,13 +17,14 @@ import gnnpipe
 from gnnpipe import ops
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.runs import fit
+from gnnpipe.sampling.neighbor_sampler import NeighborSampler
 from gnnpipe.sampling.padding import padded
 from gnnpipe.sampling.prefetch import Prefetcher
 from gnnpipe.training.fast_paths import kernels_pay
 from gnnpipe.training.learner import Learner
 from gnnpipe.training.loop import Progress
 from gnnpipe.training.replay import CudaGraphs
-from gnnpipe.training.runtime import Runtime
+from gnnpipe.training.runtime import Runtime, pick_device, unused_gpu
 from tests.support import (
     ENCODERS,
     HEADS,
@@ -270,16 +272,60 @@ def tiny_fit(device):
     dataset = Dataset(random_graph([12]))
     options = "task=link", "head=dot", "augment=[]", "encoder.norm=batch", "split.ratios=[.6,.2,.2]"
     learner, loaders = setup(dataset, *options, f"device={device}")
-    return Runtime(device, False, True, "auto", "auto"), learner, loaders["train"].trial_batch()
+    return Runtime(device, False, True, "auto", "auto"), learner, loaders["train"]
 
 
 def test_the_trial_of_the_kernels_accepts_them_and_leaves_no_trace():
     pytest.importorskip("triton")
-    runtime, learner, batch = tiny_fit(ANY_GPU)
+    runtime, learner, train = tiny_fit(ANY_GPU)
     before = deepcopy(learner.model.state_dict()), torch.get_rng_state()
-    assert kernels_pay(runtime, learner, batch)[0]
+    assert kernels_pay(runtime, learner, train)[0]
     torch.testing.assert_close((learner.model.state_dict(), torch.get_rng_state()), before)
     assert not learner.flat.grad.any()
+
+
+@pytest.mark.parametrize("more", ["", "known_labels,"])
+def test_batches_sampled_on_the_device_are_those_of_the_host(more, monkeypatch):
+    pytest.importorskip("triton")
+    options = f"augment=[{more}neighbor_sampling]", "augment.neighbor_sampling.fanouts=[3,2]"
+    dataset = random_dataset("node", weighted=True)
+    _, loaders = setup(dataset, *options, "trainer.batch_size=9", f"device={ANY_GPU}")
+    expected = loaders["train"].trial_batch()
+    monkeypatch.delattr(NeighborSampler, "around")
+    with ops.gpu_kernels():
+        found = loaders["train"].trial_batch()
+    torch.testing.assert_close(found.tensors(), expected.tensors())
+
+
+@pytest.mark.parametrize("head", ["mean", "hierarchical"])
+def test_padded_batches_of_one_size_have_the_same_shapes(head):
+    dataset, shapes = random_dataset("graph", "graph", scale=4), {}
+    options = "task=graph", f"head={head}", "augment=[virtual_node]", "trainer.batch_size=8"
+    train = replace(setup(dataset, *options)[1]["train"], pads=True)
+    batches = list(train.batches(np.random.default_rng(0)))
+    for batch in batches:
+        size = len(batch.x), batch.blocks[0].pattern.num_entries
+        found = [tensor.shape for tensor in batch.tensors()]
+        assert shapes.setdefault(size, found) == found
+    assert len(shapes) < len(batches)
+
+
+def test_more_ranks_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(gnnpipe.UserError, match=r"more processes than its 2 GPUs.*per-node 2"):
+        pick_device("auto", local_rank=2)
+
+
+@pytest.mark.parametrize(("build", "cause"), [(None, "for the CPU only"), ("13.2", "CUDA 13.2")])
+def test_a_gpu_that_torch_cannot_use_is_mentioned(build, cause, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    assert unused_gpu() is None
+    monkeypatch.setattr(shutil, "which", lambda name: f"/usr/bin/{name}")
+    assert cause in unused_gpu()
 
 
 @pytest.mark.parametrize(
