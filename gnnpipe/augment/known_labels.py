@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnnpipe.augment.base import StepAugment
+from gnnpipe.augment.pairs import PairIndex, distinct_keys, find_keys
 from gnnpipe.graph import Graph, distinct
 from gnnpipe.graph.timeline import RunningSums
 from gnnpipe.hints import Array, Arrays, Share
@@ -101,11 +102,7 @@ class _DatedTable:
     """A timed view's labels, summed per node or pair up to any cut-off."""
 
     def __init__(self, view: View, state: Arrays) -> None:
-        self.inputs, rows, time = (
-            view.inputs,
-            _label_rows(view.known.labels, state),
-            view.label_times,
-        )
+        rows, time = _label_rows(view.known.labels, state), view.label_times
         anchors, nodes = view.inputs.ids_from(view.graph, view.known.anchors), view.inputs.num_nodes
         self.overall = RunningSums(np.zeros(len(time), np.int32), time, rows, 1)
         if view.graph.directed or view.level == "node":
@@ -113,16 +110,15 @@ class _DatedTable:
         else:
             self.by_end = [RunningSums(anchors.ravel(), time.repeat(2), rows.repeat(2, 0), nodes)]
         if view.graph.directed and view.level == "edge":
-            keys = view.inputs.pair_keys(anchors)
-            self.keys = _distinct_keys(keys)
-            self.by_pair = RunningSums(self.keys.searchsorted(keys), time, rows, len(self.keys))
+            self.pairs = PairIndex(view.inputs, anchors)
+            self.by_pair = RunningSums(self.pairs.find(anchors), time, rows, self.pairs.size)
 
     def own_labels(self, at: NodesAt) -> Array:
         return self._sums(at)[:, 0]
 
     def of_pairs(self, pairs: Array, cutoffs: Array | None) -> Array:
         assert cutoffs is not None
-        return self.by_pair.before(_find_keys(self.keys, self.inputs.pair_keys(pairs)), cutoffs)
+        return self.by_pair.before(self.pairs.find(pairs), cutoffs)
 
     def around(self, at: NodesAt) -> Array:
         return self._means(at, np.zeros((1, self.overall.sums.shape[1])), 0, 1)
@@ -143,17 +139,6 @@ class _DatedTable:
         return _shrunk_means(*given, centre, float(prior), 1.0, float(scale))
 
 
-def _distinct_keys(keys: Array) -> Array:
-    """Return the sorted unique keys, followed by a sentinel that matches no key."""
-    return np.append(distinct(keys), np.iinfo(np.int64).max)
-
-
-def _find_keys(keys: Array, wanted: Array) -> Array:
-    """Return the index of each of `wanted` in `keys`, or the sentinel's index if it is missing."""
-    row = keys.searchsorted(wanted)
-    return np.where(keys[row] == wanted, row, len(keys) - 1)
-
-
 class _Table:
     """A view's known labels, summed per node or pair.
 
@@ -163,7 +148,7 @@ class _Table:
     def __init__(self, view: View, state: Arrays) -> None:
         self.inputs, rows = view.inputs, _label_rows(view.known.labels, state)
         keys = self._keys(view.inputs.ids_from(view.graph, view.known.anchors))
-        self.keys = _distinct_keys(keys)
+        self.keys = distinct_keys(keys)
         self.sums = _sum_by(self.keys.searchsorted(keys), rows, len(self.keys))
         self.count, nodes = len(self.keys) - 1, view.inputs.num_nodes
         if view.level == "node":
@@ -180,7 +165,7 @@ class _Table:
         """Return the row of `sums` for each node or pair."""
         if anchors.shape[1] == 1:
             return self.row_of.take(anchors[:, 0])
-        return _find_keys(self.keys, self._keys(anchors))
+        return find_keys(self.keys, self._keys(anchors))
 
     def by_end(self, ends: Array, rows: Array, nodes: int) -> Array:
         """Sum `rows` at the edges' ends: [nodes, 2, columns] for out and in, or [nodes, 1, columns].

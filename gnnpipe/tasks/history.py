@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnnpipe.graph import Graph
+from gnnpipe.graph import Graph, ranges
 from gnnpipe.graph.timeline import RunningSums, Timeline
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
+
+_MOST_ARRIVALS = 100
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,27 @@ class TemporalIndex:
         """Whether any node example hears an edge."""
         ptr = self.incoming[0].ptr
         return bool(ptr[-1] > ptr[self.graph.num_nodes])
+
+    def arrival_neighbors(self, nodes: Array, cutoffs: Array) -> tuple[Array, Array]:
+        """Return how many other nodes each node example arrived with an edge to; and all their ids.
+
+        Only the latest `_MOST_ARRIVALS` edges of an example count.
+        """
+        timeline, other = self.neighbors
+        own = nodes + self.graph.num_nodes
+        stops = timeline.stops(own, cutoffs)
+        starts = np.maximum(timeline.ptr[own], stops - _MOST_ARRIVALS)
+        found, example = other[ranges(starts, stops)], np.arange(len(own)).repeat(stops - starts)
+        is_other = found < self.graph.num_nodes
+        return np.bincount(example[is_other], minlength=len(own)), found[is_other]
+
+    def finite(self, cutoffs: Array) -> Array:
+        """Replace the cut-offs that come after everything by the moment after the last edge."""
+        return np.where(cutoffs == np.inf, self._after_last_edge, cutoffs)
+
+    @cached_property
+    def _after_last_edge(self) -> float:
+        return float(np.nextafter(self.graph.complete_at.max(initial=-np.inf), np.inf))
 
     def looped_degrees(self, rows: Array, cutoffs: Array) -> Array:
         """Return each row's weighted in-degree with one loop, which GCN normalises by."""

@@ -1,4 +1,4 @@
-"""Cheap baselines without a GNN. They read the model's views and give outputs of the same form."""
+"""Baselines without a GNN. They read the model's views and give outputs of the same form."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -22,6 +22,8 @@ from gnnpipe.splits.split import Stage
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import Objective, merit
+from gnnpipe.training.trees import Trees
+from gnnpipe.training.trees.item_similarity import ItemSimilarity
 
 Predictor = Callable[[View], Array]
 Candidates = Iterator[tuple[str, Predictor]]
@@ -50,14 +52,17 @@ def best_baseline(views: dict[Stage, View], objective: Objective, metric: str) -
         }
 
     val, test = views["val"], views["test"]
-    candidates = candidate_predictors(views["train"], objective.labels)
+    candidates = candidate_predictors(views["train"], val, objective.labels)
     scored = [(name, predict, score(predict, val)) for name, predict in candidates]
     name, predict, scores = max(scored, key=lambda found: merit(metric, found[2][metric]))
     return {"name": name, "val": scores, "test": score(predict, test)}
 
 
-def candidate_predictors(training: View, labels: Labels) -> Candidates:
-    return _CANDIDATES[training.level](training, labels)
+def candidate_predictors(training: View, val: View, labels: Labels) -> Candidates:
+    """Yield the name and predictor of each baseline. The simplest come first, and win a tie."""
+    yield from _CANDIDATES[training.level](training, labels)
+    if Trees.can_fit(training, labels):
+        yield "boosted_trees", Trees.fit(training, val, labels).outputs
 
 
 def _targets(encoded: Array, labels: Labels) -> Array:
@@ -235,9 +240,15 @@ def _for_links(training: View, labels: Labels) -> Candidates:
         u, v = (degrees(view, end, np.arange(len(end))) for end in view.examples.anchors.T)
         return (u * v)[:, None]
 
+    def item_similarity(view: View) -> Array:
+        return ItemSimilarity(view.graph)(view.examples.anchors)[:, None]
+
     yield "adamic_adar", adamic_adar
     # A bipartite graph's pairs share no neighbours.
     yield "preferential_attachment", preferential_attachment
+    graph = training.graph
+    if graph.node_type is not None and training.history is None and Trees.can_fit(training, labels):
+        yield "item_similarity", item_similarity
 
 
 def _for_graphs(training: View, labels: Labels) -> Candidates:

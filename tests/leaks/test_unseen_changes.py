@@ -5,7 +5,7 @@ again, so the readers are covered too.
 """
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -109,8 +109,13 @@ class Subject:
             *case.options, *options, *sizes, task=case.task, dataset=dataset, quiet=True
         )
         self.fitted = open_model(gnnpipe.load(run.run_dir).folder, 0, [], trust=False)
-        training = self.view(self.load(tables), tables, "train")
-        self.baselines = dict(candidate_predictors(training, self.fitted.schema.labels))
+        training, val = (self.view(self.load(tables), tables, stage) for stage in STAGES[:2])
+        self.baselines = dict(candidate_predictors(training, val, self.fitted.schema.labels))
+        # Trees on noise hardly split, so the test reads every feature that they could split on.
+        trees = self.baselines["boosted_trees"].__self__
+        self.baselines["tree features"] = replace(
+            trees, forest=lambda x: np.nan_to_num(x, nan=-9)
+        ).outputs
 
     def load(self, tables):
         return self.fitted.pipeline.load(tables, self.fitted.request)

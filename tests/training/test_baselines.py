@@ -49,13 +49,18 @@ def test_features_alone_match_least_squares():
     ("task", "name"),
     [("node", "label_propagation"), ("edge", "endpoint_means"), ("link", "adamic_adar")],
 )
-def test_structure_is_used_and_a_loss_to_it_is_said(task, name, capsys):
-    head = {"head": "dot"} if task == "link" else {}
-    result = gnnpipe.train(task=task, encoder="mlp", experiment="smoke", **head).result
+def test_a_simple_baseline_stands_in_where_the_data_is_too_large_for_trees(task, name, monkeypatch):
+    monkeypatch.setattr("gnnpipe.training.trees.model._MOST_EDGES", 100)
+    result = gnnpipe.train(task=task, encoder="mlp", experiment="smoke", quiet=True).result
     assert result["baseline"]["name"] == name
     assert result["baseline"]["test"][result["metric"]] > 0.6
-    assert "does not beat its baseline" in capsys.readouterr().out
-    assert "baseline" not in gnnpipe.train(task=task, experiment="smoke", baseline=False).result
+
+
+def test_a_loss_to_the_baseline_is_said(capsys):
+    result = gnnpipe.train(encoder="mlp", experiment="smoke").result
+    assert result["baseline"]["test"]["accuracy"] > 0.8
+    assert "does not beat its baseline (boosted_trees)" in capsys.readouterr().out
+    assert "baseline" not in gnnpipe.train(experiment="smoke", baseline=False).result
 
 
 @pytest.mark.parametrize(("task", "setting"), TASKS_AND_SETTINGS)
@@ -65,3 +70,18 @@ def test_random_labels_score_at_chance(task, setting):
         *hidden(dataset, f"task={task}", f"split={setting}", "split.ratios=[0.4,0.1,0.5]"), "auroc"
     )
     assert found["test"]["auroc"] == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("arguments", "metric", "reference"),
+    [
+        ("dataset=minesweeper", "auroc", 0.923),
+        ("dataset=tolokers", "auroc", 0.850),
+        ("task=edge dataset=bitcoin_otc dataset.sign=true", "auroc", 0.929),
+    ],
+)
+def test_the_trees_are_level_with_lightgbm(arguments, metric, reference):
+    line = pipeline(*arguments.split())
+    dataset = line.load()
+    assert line.baseline(dataset, line.split(dataset)[0], metric)["test"][metric] > reference - 0.01
