@@ -51,11 +51,11 @@ def _neighborhoods(graph: Graph, state: Arrays) -> Array:
     if graph.edge_x is not None:
         bonds = _hash_rows(graph.edge_x, state["edge_keys"])[edge]
     hashes = [_hash(_hash_rows(graph.x, state["node_keys"]) + np.diff(ptr))]
-    for radius in range(1, _RADIUS + 1):
+    for _ in range(_RADIUS):
         # The sums overflow, which is harmless, and do not depend on the neighbours' order.
         messages = _hash(3 * hashes[-1][source] + bonds)
         heard = np.diff(np.append(0, messages.cumsum())[ptr])
-        hashes.append(_hash(hashes[-1] + heard + radius))
+        hashes.append(_hash(hashes[-1] + heard))
     return np.stack(hashes)
 
 
@@ -70,7 +70,8 @@ def _column_keys(x: Matrix) -> Array:
 
 
 def _hash_rows(x: Matrix, keys: Array) -> Array:
-    return _hash(np.concatenate([piece @ keys for piece in pieces(x)]) + 0.0)
+    # Zero would hash to zero, and so look like no input at all.
+    return _hash(np.concatenate([piece @ keys for piece in pieces(x)]) + 0.5)
 
 
 def _hash(values: Array) -> Array:
