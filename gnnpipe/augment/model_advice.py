@@ -16,6 +16,7 @@ _DENSE = 100
 _WIDE = 128
 # Weight decay for one label and inputs of unit length, and its upper limit.
 _DECAY, _MOST_DECAY = 0.15, 0.02
+_LEAST_DROPOUT, _MOST_DROPOUT = 0.5, 0.8
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,13 @@ def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
     # As a prior, decay counts for less with each label. Longer inputs need smaller weights.
     decay = min(_DECAY * evidence.row_norm(2) ** 2 / count, _MOST_DECAY)
     # Keep about two features for each label.
-    dropout = round(min(max(1 - 2 * count / width, 0.5), 0.8), 1)
+    dropout = round(min(max(1 - 2 * count / width, _LEAST_DROPOUT), _MOST_DROPOUT), 1)
     yield ModelAdvice(
         {"encoder.input_dropout": dropout, "optimizer.weight_decay": float(f"{decay:.0e}")},
         f"few labels: {count:,} for {width:,} features",
     )
-    yield ModelAdvice({"optimizer.lr": 0.003}, "so much dropout makes each step noisy")
+    if dropout == _MOST_DROPOUT:
+        yield ModelAdvice({"optimizer.lr": 0.003}, "so much dropout makes each step noisy")
     own, smoothed = evidence.by_own_features, evidence.by_smoothed_features
     if smoothed > own:
         yield ModelAdvice(
