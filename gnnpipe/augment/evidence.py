@@ -16,6 +16,7 @@ from gnnpipe.tasks.view import View
 # Ridge regression is solved in its dual form, whose cost grows with the cube of its rows.
 _SAMPLE = 1000
 SMALL_EDGES, _SMALL_CELLS, _WIDEST = 1_000_000, 50_000_000, 50_000
+_BEYOND_CHANCE = 30
 _MANY_LABELS, _LABELS_PER_FEATURE = 2000, 100
 
 
@@ -55,7 +56,7 @@ class Evidence:
     @property
     def noise(self) -> float:
         """A difference between two shares that is smaller than this may be chance."""
-        return 10 / len(self._nodes)
+        return _BEYOND_CHANCE / len(self._nodes)
 
     @property
     def by_own_features(self) -> float:
@@ -73,10 +74,10 @@ class Evidence:
 
     @property
     def by_features_and_labels(self) -> float:
-        """From the features and the mean training label of the node's neighbours."""
+        """From the features and the mean training label of the node's neighbours, like or unlike it."""
         labelled = self._adjacency[self._nodes][:, self.view.examples.anchors[:, 0]]
         nearby = labelled @ self._labels / (labelled.sum(axis=1)[:, None] + 1)
-        return self._explained(self._own, *self._smoothed, nearby)
+        return self._explained(self._own, *self._smoothed, nearby, -nearby)
 
     @property
     def by_features_and_degree(self) -> float:
@@ -133,8 +134,12 @@ class Evidence:
         """Return the R^2 of the best weighted sum of some predictions of the labels."""
         x = np.column_stack([prediction.ravel() for prediction in predictions])
         y = self._labels[self._sample].ravel().astype(float)
+        # A useless input's leave-one-out prediction opposes the label, and so would give it away.
+        x = x[:, y @ x > 0]
+        if not x.size:
+            return 0.0
         residuals = y - x @ np.linalg.lstsq(x, y)[0]
-        return float(1 - residuals @ residuals / (y @ y)) if y.any() else 0.0
+        return float(1 - residuals @ residuals / (y @ y))
 
 
 def leave_one_out(x: Loaded, y: Array) -> Array:

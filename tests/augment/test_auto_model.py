@@ -36,7 +36,7 @@ def planted(kind, nodes=NODES):
         return np.arange(width) % CLASSES == y[:, None]
 
     x = {
-        "dense": lambda: rng.random((nodes, 600)) < 0.45 + 0.2 * own(600),
+        "dense": lambda: rng.random((nodes, 220)) < 0.7 + 0.25 * own(220),
         "words": lambda: rng.random((nodes, 600)) < 0.01 + 0.02 * own(600),
         "counts": lambda: rng.poisson(3 + 2 * own(100)) * rng.choice([1, 1, 300], 100),
         "heavy tails": lambda: np.exp(3 * (rng.normal(size=(nodes, 32)) + 1.5 * own(32))),
@@ -67,9 +67,10 @@ def test_every_encoder_learns_from_the_features(kind, encoder):
     assert accuracy(planted(kind), f"encoder={encoder}", chain, "encoder.hidden=64") > 0.85
 
 
-def test_the_usual_settings_would_collapse():
-    usual = "encoder.norm=null", "optimizer.lr=0.01", "augment=[]"
-    assert accuracy(planted("dense"), "encoder=gin", "encoder.hidden=64", *usual) < 0.85
+def test_the_usual_settings_do_worse_on_dense_features():
+    dataset, sage = planted("dense"), ("encoder=sage", "encoder.hidden=64", "augment=[]")
+    usual = accuracy(dataset, *sage, "encoder.norm=null", "optimizer.lr=0.01")
+    assert accuracy(dataset, *sage) > usual + 0.05
 
 
 def test_a_sampled_sum_learns():
