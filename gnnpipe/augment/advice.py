@@ -19,8 +19,6 @@ _LARGE_GRAPH = 100
 _FEW_CLASSES = 100
 # Features are weak if they explain less than this share of the labels.
 _WEAK = 0.5
-# An input is added if it raises the explained share by this fraction.
-_WORTHWHILE = 0.1
 
 
 @dataclass(frozen=True)
@@ -134,7 +132,8 @@ def _why_add(evidence: Evidence, share_with_it: float) -> str | None:
     """Return the reason to give an input to a node task that has features, if there is one."""
     share = evidence.by_features
     found = f"the features explain {share:.0%} of the labels"
-    if share_with_it - share > max(evidence.noise, _WORTHWHILE * share):
+    # A GNN makes up smaller gains from the features alone, and then needs no labels to predict.
+    if share_with_it - share > max(evidence.noise, share):
         return f"{found}, and {share_with_it:.0%} with this"
     if evidence.has_many_labels and share < _WEAK:
         # A linear fit misses what an input says in combination with the others.

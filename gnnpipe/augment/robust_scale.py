@@ -46,7 +46,7 @@ def badly_scaled(x: Matrix) -> Arrays:
     """Return a mask of the heavy-tailed or tiny columns as "chosen", and all medians and spreads."""
     low = np.min([as_dense(piece.min(axis=0)) for piece in pieces(x)], axis=0)
     high = np.max([as_dense(piece.max(axis=0)) for piece in pieces(x)], axis=0)
-    peak = np.maximum(high, -low)
+    peak = np.maximum(np.abs(high), np.abs(low))
     is_tiny, is_large = (peak > 0) & (peak < _TINY), peak > _LARGE
     median, spread = np.zeros_like(peak), np.ones_like(peak)
     if len(suspect := np.flatnonzero(is_tiny | is_large)):

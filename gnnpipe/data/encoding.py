@@ -50,10 +50,10 @@ def _fit_numbers(column: Column, values: Array) -> Column:
     column = replace(column, flags_missing=len(known) < len(values))
     if not len(known):
         return column
-    (median,), (spread,) = median_and_spread(known[:, None])
-    if has_heavy_tail(known.min(), known.max(), median, spread):
+    median, spread = median_and_spread(known[:, None])
+    if has_heavy_tail(known.min(keepdims=True), known.max(keepdims=True), median, spread).any():
         # The few extreme values would set the deviation, and leave all others looking alike.
-        return replace(column, mean=float(median), scale=float(spread), heavy_tailed=True)
+        return replace(column, mean=median.item(), scale=spread.item(), heavy_tailed=True)
     return replace(column, mean=float(known.mean()), scale=float(known.std()) or 1.0)
 
 
