@@ -35,6 +35,7 @@ def sweep(folder: Path) -> None:
     swept = [f"{key}={','.join(map(str, values))}" for key, values in grid]
     fixed = "dataset=cora head=identity encoder.residual=false "
     fixed += "encoder.input_dropout=0.5 trainer.epochs=200 trainer.patience=null"
+    fixed += " encoder.norm=null optimizer.weight_decay=0"
     ours, _ = timed(
         "-m", "gnnpipe", "train", "-m", *swept, *fixed.split(), f"run_dir={folder}/sweep"
     )

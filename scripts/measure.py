@@ -32,6 +32,7 @@ def time_gnnpipe(job: Workload, data: Any, device: str, options: list[str]) -> l
     encoder = {"name": job.conv} | {key: getattr(job, key) for key in keys}
     step = "neighbor_sampling" if job.fanouts else job.augment
     options = [*options, f"augment=[{step or ''}]", "scheduler=none", "optimizer.lr=0.003"]
+    options.append("optimizer.weight_decay=0")
     options += {
         "neighbor_sampling": [f"augment.{step}.fanouts={job.fanouts}"],
         "subgraph_sampling": [f"augment.{step}.nodes=6000", f"augment.{step}.walk_length=2"],

@@ -37,6 +37,7 @@ class Graph:
             and its reverse are then twins, as repeats always are: they are hidden together.
         cache: Holds `neighbors` if they are large.
         pos: [nodes, dimensions]: coordinates, for PyG's transforms. The model reads only `x`.
+        smiles: [graphs]: each graph's SMILES, if the graphs are molecules.
     """
 
     node_ptr: Array
@@ -51,6 +52,7 @@ class Graph:
     edge_time: Array | None = None
     guessed_direction: bool = False
     pos: Array | None = None
+    smiles: Array | None = None
 
     @property
     def num_nodes(self) -> int:

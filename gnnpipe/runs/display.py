@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from gnnpipe.augment.model_advice import ModelAdvice
+from gnnpipe.config import Config
+from gnnpipe.config.arguments import as_text
 from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
@@ -60,6 +63,23 @@ def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> 
     for advice in prepared.advice:
         if advice.step in prepared.augment:
             say(f"  {advice.step}: {advice.reason}")
+    show_choices(prepared.schema.choices, prepared.model_advice)
+
+
+def show_choices(choices: Config, reasons: Sequence[ModelAdvice]) -> None:
+    """Print what `auto` chose for the model, as arguments, and why where it is not the usual."""
+
+    def spelled(values: Config) -> str:
+        return (
+            " ".join(f"{key}={as_text(value)}" for key, value in values.items())
+            .replace("'", "")
+            .lower()
+        )
+
+    if choices:
+        say(f"Model: {spelled(choices)}")
+    for advice in reasons:
+        say(f"  {spelled(advice.values)}: {advice.reason}")
 
 
 def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:

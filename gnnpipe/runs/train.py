@@ -21,7 +21,7 @@ from gnnpipe.runs import display
 from gnnpipe.runs.fit import fit
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.changes import INCIDENTAL, learning_settings
-from gnnpipe.runs.folder.resume import OldRun
+from gnnpipe.runs.folder.resume import OldRun, with_begun_defaults
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.no_effect import check_keys
@@ -66,6 +66,8 @@ def train(
     start, ranks = time.perf_counter(), Ranks.of_this_job()
     if old := OldRun.find(config, ranks):
         config = old.config_for(config)
+    else:
+        config = with_begun_defaults(config, ranks)
     pipeline = Pipeline(config, memo, ranks)
     options = pipeline.options
     if options.resume and options.run_dir is None:
@@ -84,8 +86,8 @@ def train(
         plan = plan_fits(folds, options.runs, options.fold)
 
         def prepare(index: int) -> Prepared:
-            chosen = ranks.lead(_begun_chain, pipeline, index) if options.resume else None
-            return pipeline.prepare(dataset, folds[plan[index][1]], chosen)
+            begun = ranks.lead(_begun_choices, pipeline, index) if options.resume else None
+            return pipeline.prepare(dataset, folds[plan[index][1]], *(begun or ()))
 
         # Whatever can be refused is refused before the folder exists.
         prepared = prepare(0)
@@ -142,8 +144,8 @@ def check_edges(dataset: Dataset, pipeline: Pipeline) -> None:
         )
 
 
-def _begun_chain(pipeline: Pipeline, index: int) -> Config | None:
-    """Return the chain that this fit started with, or None if its settings changed."""
+def _begun_choices(pipeline: Pipeline, index: int) -> tuple[Config, Config] | None:
+    """Return the chain and model settings that this fit started with, unless its config changed."""
     folder = RunFolder(pipeline.options.run_dir or Path())
     chain = folder.read_chain(index)
     if chain is None or learning_settings(folder.read_config()) != learning_settings(
@@ -154,7 +156,7 @@ def _begun_chain(pipeline: Pipeline, index: int) -> Config | None:
         # What the config names as well has the user's consent, or has been checked.
         typed = pipeline.config["augment"]
         check_trust({name: step for name, step in chain.items() if step != typed.get(name)})
-    return chain
+    return chain, folder.read_choices(index)
 
 
 def _check_ranks(pipeline: Pipeline, dataset: Dataset, prepared: Prepared) -> None:

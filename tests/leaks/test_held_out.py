@@ -14,7 +14,8 @@ from gnnpipe.tasks.task import Task
 from gnnpipe.training.loop import Progress
 from tests.support import TASKS_AND_SETTINGS, pair_set, pipeline, prepare, random_dataset
 
-STEPS = config.groups()["augment"]
+# Descriptors need molecules, so tests/augment/test_descriptors.py checks them.
+STEPS = [step for step in config.groups()["augment"] if step != "descriptors"]
 SAMPLERS = ["neighbor_sampling", "subgraph_sampling"]
 EACH_STEP = ["known_labels", "summary", "drop_edge"]
 TABLES = ["node_id", "spectral"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from gnnpipe.config import Config, flattened, parse
+from gnnpipe.config import Config, auto_keys, flattened, parse, with_choices
 from gnnpipe.console import say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.pipeline import Pipeline
@@ -63,6 +63,7 @@ class OldRun:
                 resumed = _with_local_settings(self.stored, config)
             else:
                 resumed = _with_old_values(config, self.stored, typed={*before, *now})
+                resumed = _with_fixed_defaults(resumed, self.stored)
         self.folder.refuse(changed_settings(self.stored, resumed))
         if config["trust"] is not True:
             check_trust(resumed, consented=config)
@@ -89,6 +90,26 @@ class OldRun:
         )
         display.show_result(result)
         return result, model
+
+
+def with_begun_defaults(config: Config, ranks: Ranks) -> Config:
+    """Return the config to resume with, for a run that may predate the `auto` settings."""
+    if config["resume"] is not True or config["run_dir"] is None:
+        return config
+    folder = RunFolder(Path(str(config["run_dir"])))
+    stored = ranks.lead(lambda: folder.read_config() if folder.begun else None)
+    if stored is None or auto_keys(stored):
+        return config
+    with readable(folder.path):
+        return _with_fixed_defaults(config, stored)
+
+
+def _with_fixed_defaults(config: Config, stored: Config) -> Config:
+    """Return `config` with the old run's default in the place of each `auto`."""
+    typed = {*_typed(stored), *_typed(config)}
+    return with_choices(
+        config, {key: value for key, value in flattened(stored) if key not in typed}
+    )
 
 
 def _typed(config: Config) -> dict[str, Any]:

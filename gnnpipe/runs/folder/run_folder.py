@@ -160,6 +160,12 @@ class RunFolder:
         with readable(path):
             return _chain(json.loads(path.read_bytes())) if path.exists() else None
 
+    def read_choices(self, index: int) -> Config:
+        """Return what `auto` chose for the model of a fit that has begun."""
+        path = self.fit_folder(index) / "schema.json"
+        with readable(path):
+            return dict(json.loads(path.read_bytes()).get("choices", {}))
+
     def save_fit(
         self, index: int, prepared: Prepared, model: nn.Module, outcome: dict[str, Any]
     ) -> None:
