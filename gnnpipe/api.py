@@ -32,15 +32,22 @@ def train(*overrides: str, **options: Any) -> Run:
     return training.train(training.configure([*overrides, *_as_arguments(options)]), source)
 
 
-def load(run_dir: str | os.PathLike[str], fit: int = 0, trust: bool = False) -> "SavedRun":
-    """Open a run folder. With `trust`, it may name code from outside gnnpipe and PyG."""
+def load(
+    run_dir: str | os.PathLike[str], fit: int | None = None, trust: bool = False
+) -> "SavedRun":
+    """Open the folder of a run or a search.
+
+    Args:
+        fit: Predict with this one model, and not with the average of all.
+        trust: Let the folder name code from outside gnnpipe and PyG.
+    """
     return SavedRun(RunFolder.open(Path(run_dir).absolute()), fit, trust)
 
 
 @dataclass(frozen=True)
 class SavedRun:
     folder: RunFolder
-    fit: int
+    fit: int | None
     trust: bool
 
     @property
@@ -49,9 +56,10 @@ class SavedRun:
 
     @cached_property
     def model(self) -> nn.Module:
-        from gnnpipe.runs.predict import open_model  # pandas and DuckDB are slow to import
+        """The GNN that `fit` names. By default it is a run's first, or a search's best."""
+        from gnnpipe.runs.predict import open_ensembles  # pandas and DuckDB are slow to import
 
-        return open_model(self.folder, self.fit, [], self.trust).model
+        return open_ensembles(self.folder, self.fit or 0, [], self.trust)[0].first.model
 
     def predict(self, *overrides: str, **options: Any) -> "pd.DataFrame":
         """The command's options as keywords. `dataset` and `pairs` may be data, as for `train`."""

@@ -35,7 +35,7 @@ def _inspect(arguments: list[str]) -> None:
 
 
 def _predict(arguments: list[str]) -> None:
-    """Write a run's predictions: run_dir=DIR output=FILE [dataset.*= pairs= top_k= embeddings=]."""
+    """Write a run's predictions: run_dir=DIR output=FILE [dataset.*= pairs= top_k= threshold=]."""
     config.command_options("predict", arguments)
     from gnnpipe.runs.predict import predict
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.augment.chain import Chain
 from gnnpipe.config import Config
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.schema import Schema
@@ -48,6 +49,10 @@ class FittedModel:
         self.objective = self.pipeline.objective.build(self.schema.labels)
         self.model: Model = self.pipeline.model(self.schema).eval()
         self.model.load_state_dict(saved.weights)
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.chain.reads_labels
 
     @property
     def request(self) -> Request:
@@ -95,14 +100,9 @@ class FittedModel:
             )
         return dataset
 
-    @torch.no_grad()
     def outputs(self, view: View) -> Array:
         """Return [examples, outputs] for an encoded view."""
-        out = np.empty((len(view.examples), self.schema.labels.outputs), np.float32)
-        with self.pipeline.runtime.computing():
-            for examples, batch in self._batches(view, self.model.needs):
-                out[examples.ids] = self.model(batch)[0].cpu().numpy()
-        return out
+        return model_outputs(self.pipeline, self.chain, self.model, self.schema, view)
 
     @torch.no_grad()
     def node_embeddings(self, view: View, time: float = np.inf) -> Tensor:
@@ -116,9 +116,8 @@ class FittedModel:
         view = replace(view, examples=Examples(ids, anchors, ids, time=times))
         out = torch.empty(graph.num_nodes, self.model.encoder.width, device=self.pipeline.device)
         with self.pipeline.runtime.computing():
-            for examples, batch in self._batches(
-                view, replace(self.model.needs, common_neighbors=False)
-            ):
+            needs = replace(self.model.needs, common_neighbors=False)
+            for examples, batch in _batches(self.pipeline, self.chain, view, needs):
                 h, own = self.model.encoder(batch.x, batch.blocks), examples.anchors[:, 0]
                 if is_graph and batch.members is not None:
                     out[graph.nodes_of(own)] = h[batch.members.pattern.col]
@@ -126,12 +125,25 @@ class FittedModel:
                     out[own] = h if batch.anchors is None else h[batch.anchors[:, 0]]
         return out
 
-    def _batches(self, view: View, needs: ModelNeeds) -> Iterator[tuple[Examples, Batch]]:
-        """Batches regroup the examples, so their ids are replaced by their positions in the view."""
-        numbered = replace(view, examples=replace(view.examples, ids=np.arange(len(view.examples))))
-        loader = self.pipeline.loaders({"test": self.chain.apply(numbered)}, self.chain, needs)[
-            "test"
-        ]
-        return (
-            (step.examples, loader.batcher(step)) for step in loader.steps(np.random.default_rng(0))
-        )
+
+@torch.no_grad()
+def model_outputs(
+    pipeline: Pipeline, chain: Chain, model: Model, schema: Schema, view: View
+) -> Array:
+    """Return [examples, outputs] for an encoded view, from a model in evaluation mode."""
+    out = np.empty((len(view.examples), schema.labels.outputs), np.float32)
+    with pipeline.runtime.computing():
+        for examples, batch in _batches(pipeline, chain, view, model.needs):
+            out[examples.ids] = model(batch)[0].cpu().numpy()
+    return out
+
+
+def _batches(
+    pipeline: Pipeline, chain: Chain, view: View, needs: ModelNeeds
+) -> Iterator[tuple[Examples, Batch]]:
+    """Batches regroup the examples, so their ids are replaced by their positions in the view."""
+    numbered = replace(view, examples=replace(view.examples, ids=np.arange(len(view.examples))))
+    loader = pipeline.loaders({"test": chain.apply(numbered)}, chain, needs)["test"]
+    return (
+        (step.examples, loader.batcher(step)) for step in loader.steps(np.random.default_rng(0))
+    )

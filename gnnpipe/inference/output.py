@@ -16,11 +16,17 @@ from gnnpipe.data.schema import Labels
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Level
 from gnnpipe.hints import Array
+from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.spreadsheet import defused
+from gnnpipe.inference.threshold import Threshold
+from gnnpipe.training.objectives import choice
 
 _CLASSES_LISTED = 100
 # An id column with the name of a result must not take its place.
-_RESULTS = "part", "score", "rank", "label", "prediction", "probability", "saw_own_label"
+_RESULTS = (
+    *("part", "score", "rank", "label", "prediction", "probability", "saw_own_label"),
+    *("spread", "lower", "upper"),
+)
 
 
 def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
@@ -98,23 +104,57 @@ def _nullable(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**table[exact].convert_dtypes())
 
 
-def predictions(out: Array, labels: Labels, targets: tuple[str, ...]) -> dict[str, Any]:
-    out = out.astype(np.float64)
-    if labels.kind == "ranking":
-        return {"score": out[:, 0], "probability": expit(out[:, 0])}
+def predictions(
+    estimate: Estimate, labels: Labels, targets: tuple[str, ...], threshold: Threshold | None = None
+) -> dict[str, Any]:
+    """Return the columns that say what is predicted, and how surely."""
+    out, spread = estimate.out, None if estimate.variance is None else np.sqrt(estimate.variance)
     if labels.kind == "regression":
-        return _per_target("prediction", out * labels.scale + labels.mean, targets)
-    if labels.kind == "multilabel":
-        return _per_target("prediction", (out > 0).astype(int), targets) | _per_target(
-            "probability", expit(out), targets
-        )
-    shares = softmax(np.pad(out, [(0, 0), (int(labels.outputs == 1), 0)]), axis=1)
-    columns = {
-        "prediction": np.array(labels.classes)[shares.argmax(axis=1)],
-        "probability": shares.max(axis=1),
+        values = {"prediction": out * labels.scale + labels.mean}
+        if estimate.radius is not None:
+            radius = estimate.radius * labels.scale
+            values |= {
+                "lower": values["prediction"] - radius,
+                "upper": values["prediction"] + radius,
+            }
+        spread = None if spread is None else spread * labels.scale
+    elif labels.kind == "classification":
+        return _class_columns(estimate, labels, threshold, spread)
+    elif labels.kind == "multilabel":
+        values = {"prediction": _is_yes(estimate, threshold), "probability": expit(out)}
+    else:
+        values = {"prediction": _is_yes(estimate, threshold)} if threshold else {}
+        values |= {"score": out, "probability": expit(out)}
+    values |= {} if spread is None else {"spread": spread}
+    return {
+        name: column
+        for prefix, array in values.items()
+        for name, column in _per_target(prefix, array, targets).items()
     }
+
+
+def _class_columns(
+    estimate: Estimate, labels: Labels, threshold: Threshold | None, spread: Array | None
+) -> dict[str, Any]:
+    is_binary = labels.outputs == 1
+    chosen = _is_yes(estimate, threshold)[:, 0] if is_binary else choice(estimate.deciding)
+    shares = softmax(np.pad(estimate.out, [(0, 0), (int(is_binary), 0)]), axis=1)
+    row = np.arange(len(shares))
+    columns = {"prediction": np.array(labels.classes)[chosen], "probability": shares[row, chosen]}
     listed = labels.classes if len(labels.classes) <= _CLASSES_LISTED else ()
-    return columns | {f"probability_{name}": shares[:, k] for k, name in enumerate(listed)}
+    columns |= {f"probability_{name}": shares[:, k] for k, name in enumerate(listed)}
+    if spread is not None:
+        columns["spread"] = spread[:, 0] if is_binary else spread[row, chosen]
+    return columns
+
+
+def _is_yes(estimate: Estimate, threshold: Threshold | None) -> Array:
+    """Return 1 where a tag, a link or the second of two classes is predicted, and else 0."""
+    if threshold is None or estimate.threshold is None:
+        return (estimate.deciding > 0).astype(int)
+    if threshold.is_reversed:
+        return (-estimate.out < estimate.threshold).astype(int)
+    return (estimate.out >= estimate.threshold).astype(int)
 
 
 def true_labels(values: Array | None, labels: Labels, targets: tuple[str, ...]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""A fitted model applied to one dataset: the run's own, or new data."""
+"""A run's models applied to one dataset: the run's own, or new data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,10 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, incidence, rows
 from gnnpipe.hints import Array
 from gnnpipe.inference import output
+from gnnpipe.inference.ensemble import Ensemble
+from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
+from gnnpipe.inference.threshold import Threshold
 from gnnpipe.inference.top_links import top_links
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.view import Examples, View
@@ -24,10 +27,31 @@ from gnnpipe.training.encoding import encoded
 
 
 class Predictor:
-    """`is_own` says whether the dataset is the one that the model was trained on."""
+    """Makes tables of predictions. The first fold says which part each row belongs to.
 
-    def __init__(self, fitted: FittedModel, dataset: Dataset, is_own: bool) -> None:
-        self.fitted, self.dataset, self.is_own = fitted, dataset, is_own
+    Args:
+        fitted: The model that reads the data, and gives embeddings and top links.
+        is_own: Whether the dataset is the one that the models were trained on.
+        ensembles: The models to average, for each fold from that of `fitted` on. By default it is
+            `fitted` alone, uncalibrated.
+    """
+
+    def __init__(
+        self,
+        fitted: FittedModel,
+        dataset: Dataset,
+        is_own: bool,
+        ensembles: Sequence[Ensemble] = (),
+        threshold: Threshold | None = None,
+    ) -> None:
+        self.fitted, self.dataset, self.is_own, self.threshold = fitted, dataset, is_own, threshold
+        self.ensemble, *others = ensembles or [Ensemble(fitted, [(fitted, 1)])]
+        self.other_folds = [
+            Predictor(one.first, dataset, is_own, [one], threshold)
+            for one in others
+            # A fold that never met a rare class has other outputs.
+            if one.first.schema.labels.classes == fitted.schema.labels.classes
+        ]
         self.task, self.labels = fitted.task, fitted.schema.labels
         self.visibility = Visibility(
             self.task, self._with_labels(dataset), fitted.pipeline.setting, fitted.fold, not is_own
@@ -38,8 +62,9 @@ class Predictor:
         dataset = self.dataset
         scored_as = self.task.scored_as(dataset, self.visibility.keeps_repeats)
         tables, ids, negatives = [], [], []
-        for part, view in self._parts(np.unique(scored_as)):
-            table, is_real = self._table(view, part), view.examples.ids >= 0
+        parts = list(self._parts(np.unique(scored_as)))
+        for (part, view), estimate in zip(parts, self._over_folds(parts), strict=True):
+            table, is_real = self._table(view, part, estimate), view.examples.ids >= 0
             tables.append(table[is_real])
             ids.append(view.examples.ids[is_real])
             negatives += [] if is_real.all() else [self._negative_rows(table[~is_real], view)]
@@ -65,9 +90,17 @@ class Predictor:
         pairs = read_pairs(source, self.dataset, settings, fitted.request, is_timed)
         count = len(pairs.ends)
         time = np.full(count, np.inf) if pairs.time is None and is_timed else pairs.time
-        x = encode(pairs.x, pairs.columns, fitted.schema.edge_columns)
-        examples = Examples(np.full(count, -1), pairs.ends, np.zeros(count), x, time)
-        table = self._table(replace(self._view(), examples=examples), None)
+
+        def view_of(fold: Predictor) -> View:
+            x = encode(pairs.x, pairs.columns, fold.fitted.schema.edge_columns)
+            examples = Examples(np.full(count, -1), pairs.ends, np.zeros(count), x, time)
+            return replace(fold._view(), examples=examples)
+
+        estimate = self._estimate(view := view_of(self))
+        for number, fold in enumerate(self.other_folds, 2):
+            other = fold._estimate(view_of(fold)).converted(fold.labels, self.labels)
+            estimate = estimate.mixed(other, 1 / number, self.labels)
+        table = self._table(view, None, estimate)
         return output.without_blank_columns(
             output.in_row_order(table, Rows(np.arange(count), pairs.ids))
         )
@@ -91,13 +124,43 @@ class Predictor:
         h = self.fitted.node_embeddings(view)
         with self.fitted.pipeline.runtime.computing():
             pairs, rank, scores = top_links(self.fitted.model.head, h, view, count)
-        values = {"rank": rank} | output.predictions(scores[:, None], self.labels, ())
+        estimate = self.ensemble.calibration.estimate(scores[:, None])
+        values = {"rank": rank} | output.predictions(estimate, self.labels, ())
         return output.id_columns(self.dataset, pairs, "link").assign(**values)
 
     def test_view(self) -> View:
         if not self.is_own:
             raise UserError("The data has changed since this run was trained.")
         return self._encoded(self.task.views(self.visibility)["test"])
+
+    def _estimate(self, view: View) -> Estimate:
+        return self.ensemble.estimate(view, self.threshold)
+
+    def _over_folds(self, parts: list[tuple[str, View]]) -> list[Estimate]:
+        """Return each part's estimate, averaged over the folds that hold an example in that part.
+
+        So no model that learned from a row has a say in that row as a held-out one.
+        """
+        estimates = [self._estimate(view) for _, view in parts]
+        if not self.other_folds:
+            return estimates
+        # So that every part has a spread, also one that a single model scores.
+        estimates = [estimate.mixed(estimate, 0, self.labels) for estimate in estimates]
+        counts = [np.ones((len(view.examples), 1)) for _, view in parts]
+        scored = np.unique(np.concatenate([view.examples.ids for _, view in parts]))
+        for fold in self.other_folds:
+            for their_part, theirs in fold._parts(scored[scored >= 0]):
+                position = np.full(self.dataset.num_examples(self.task.level) + 1, -1)
+                position[theirs.examples.ids] = np.arange(len(theirs.examples))
+                position[-1] = -1  # negatives have the id -1, and belong to one fold
+                for index, (part, view) in enumerate(parts):
+                    at = position[view.examples.ids]
+                    if part == their_part and (is_shared := at[:, None] >= 0).any():
+                        other = fold._estimate(theirs).converted(fold.labels, self.labels)[at]
+                        counts[index] += is_shared
+                        share = is_shared / counts[index]
+                        estimates[index] = estimates[index].mixed(other, share, self.labels)
+        return estimates
 
     def _parts(self, examples: Array) -> Iterator[tuple[str, View]]:
         """On the run's own data, each part is scored from the graph that its stage saw."""
@@ -121,7 +184,7 @@ class Predictor:
         """Return the view for examples of no stage."""
         examples = self.task.examples(self.visibility.dataset, np.arange(0) if ids is None else ids)
         view = self.visibility.of_predictions(examples)
-        if self.fitted.chain.reads_labels and not len(view.known):
+        if self.ensemble.reads_labels and not len(view.known):
             say(
                 "This model reads the labels nearby (known_labels), and this data has none, so it "
                 "will do worse than on its test part. Give the labels that are known, or train "
@@ -147,10 +210,10 @@ class Predictor:
         shape = dataset.num_examples(self.task.level), *(() if classes else (self.labels.outputs,))
         return replace(dataset, labels=np.full(shape, "" if is_text else np.nan))
 
-    def _table(self, view: View, part: str | None) -> pd.DataFrame:
+    def _table(self, view: View, part: str | None, estimate: Estimate) -> pd.DataFrame:
         examples, targets = view.examples, tuple(self.fitted.trained_on["labels"])
         anchors = examples.anchors if view.level == "graph" else view.in_dataset(examples.anchors)
-        values = output.predictions(self.fitted.outputs(view), self.labels, targets)
+        values = output.predictions(estimate, self.labels, targets, self.threshold)
         if part is not None:
             is_real, ids = examples.ids >= 0, examples.ids.clip(min=0)
             truth = rows(self.dataset.labels, ids)
@@ -179,7 +242,7 @@ class Predictor:
         if view.level == "link":
             shown = view.graph.edges
         else:
-            shown = view.known.anchors[: None if self.fitted.chain.reads_labels else 0]
+            shown = view.known.anchors[: None if self.ensemble.reads_labels else 0]
         if self.task.scores_pairs:
             return np.isin(view.graph.twin_keys(anchors), view.graph.twin_keys(shown))
         return np.isin(anchors[:, 0], shown[:, 0])

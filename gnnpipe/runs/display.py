@@ -13,7 +13,7 @@ from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs.result import Result, score_table, verdict, without_held_out_labels
+from gnnpipe.runs.result import Result, score_table, uncertainty, verdict, without_held_out_labels
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.task import Task
 from gnnpipe.tasks.view import View
@@ -48,10 +48,7 @@ def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> 
         + "; the parts are disjoint"
     )
     for stage in STAGES:
-        say(f"  {stage:<5} {_describe(prepared.views[stage])}")
-    if fold.nodes is not None and graph.num_graphs == 1 and graph.num_edges:
-        kept = sum(graph.subgraph(fold.nodes[stage])[0].num_edges for stage in STAGES)
-        say(f"  {kept / graph.num_edges:.0%} of the edges lie within a part and are kept")
+        say(f"  {stage:<5} {_describe(prepared.views[stage], graph.num_edges)}")
     for note in _notes(dataset, task, prepared):
         say(f"  {note}")
     detail = f", {len(labels.classes):,} classes" if labels.classes else ""
@@ -98,7 +95,7 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
         )
 
 
-def _describe(views: list[View]) -> str:
+def _describe(views: list[View], all_edges: int) -> str:
     view, graph = views[-1], views[-1].graph
     real = sum(
         int((v.examples.labels > 0).sum()) if v.level == "link" else len(v.examples) for v in views
@@ -106,6 +103,8 @@ def _describe(views: list[View]) -> str:
     seen = f"{'up to ' * (view.history is not None)}{graph.num_nodes:,} nodes and {graph.num_edges:,} edges"
     if len(graph.sizes) > 1:
         seen = f"{graph.num_graphs:,} graphs with {seen}"
+    if all_edges:
+        seen += f" ({graph.num_edges / all_edges:.0%} of the edges)"
     scored = f"{real:,} {view.level}s"
     if negatives := sum(len(v.examples) for v in views) - real:
         scored += f" against {negatives:,} negatives"
@@ -159,7 +158,6 @@ def show_result(result: Result) -> None:
     console.print(table)
     total, epoch = result["seconds"]["total"], 1000 * result["seconds"]["epoch"]
     say(f"* chose the checkpoint. {total:.1f} s in all, {epoch:,.1f} ms an epoch.")
-    if sentence := without_held_out_labels(result):
-        say(sentence)
-    if warning := verdict(result):
-        say(warning)
+    for sentence in (uncertainty(result), without_held_out_labels(result), verdict(result)):
+        if sentence:
+            say(sentence)

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from scipy.special import expit
 
 from gnnpipe import config
 from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Seed
 from gnnpipe.inference import output
+from gnnpipe.inference.ensemble import Ensemble
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.predictor import Predictor
+from gnnpipe.inference.threshold import Threshold
 from gnnpipe.runs.folder.format1_data import as_released
+from gnnpipe.runs.folder.members import Members
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.target import check_target, input_paths
@@ -24,7 +28,9 @@ from gnnpipe.runs.target import check_target, input_paths
 class PredictOptions:
     run_dir: Path
     output: Path | None
-    fit: Seed
+    fit: Seed | None
+    threshold: str | None
+    positive: bool | int | float | str | None
     pairs: Path | None
     top_k: Count | None
     embeddings: bool
@@ -42,15 +48,27 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
     pairs = options.pairs if pairs is None else pairs
     if (pairs is not None) + bool(options.top_k) + options.embeddings > 1:
         raise UserError("Ask for one of pairs, top_k and embeddings at a time.")
+    needs_one_model = bool(options.top_k) or options.embeddings
+    if options.threshold and needs_one_model:
+        raise UserError("threshold= has no effect on top_k or embeddings. Remove it.")
+    if options.positive is not None and not options.threshold:
+        raise UserError(
+            "positive= says which class a threshold is for. Add threshold=, or remove it."
+        )
     folder = RunFolder.open(options.run_dir)
     with quietly(options.quiet):
-        fitted = open_model(folder, options.fit, overrides, options.trust)
+        fit = (options.fit or 0) if needs_one_model else options.fit
+        ensembles = open_ensembles(folder, fit, overrides, options.trust)
+        fitted, threshold = ensembles[0].first, None
+        if options.threshold:
+            threshold = Threshold.parse(options.threshold, options.positive, fitted.schema.labels)
+            say(_describe(threshold, ensembles[0]))
         if options.output is not None:
             # The training data is protected too, when other data takes its place.
             inputs = [*input_paths(folder.read_config()), *input_paths(fitted.pipeline.config)]
             inputs += [options.pairs] if options.pairs else []
             check_target(options.output, (".csv", ".parquet"), inputs, folder.path)
-        predictor = open_data(fitted, source)
+        predictor = open_data(fitted, source, ensembles, threshold)
         if options.embeddings:
             table = predictor.embeddings()
         elif options.top_k:
@@ -65,6 +83,37 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
     return table
 
 
+def _describe(threshold: Threshold, ensemble: Ensemble) -> str:
+    """Return a sentence that says what is predicted from which probability on."""
+    labels, curves = ensemble.first.schema.labels, ensemble.calibration.curves
+    what = f"'{labels.classes[not threshold.is_reversed]}'" if labels.classes else "1"
+    if threshold.kind == "probability":
+        return f"Predicting {what} from a probability of {threshold.value:g} on."
+    logits, precision, recall = threshold.on_validation(curves).T
+    return (
+        f"Predicting {what} from a probability of {', '.join(f'{p:.4g}' for p in expit(logits))} "
+        f"on. On the validation part that gives precision {precision.mean():.3f} and recall "
+        f"{recall.mean():.3f}; other rows will differ."
+    )
+
+
+def open_ensembles(
+    folder: RunFolder, fit: int | None, overrides: Sequence[str], trust: bool
+) -> list[Ensemble]:
+    """Load the models that a run averages, for each fold; or only the one that `fit` names."""
+    members, ensembles = Members.read(folder, fit), []
+    for fold, calibration in members.of_folds.items():
+        listed = [member for member in members.listed if member.fold == fold]
+        models = [open_model(m.folder(folder), m.fit, overrides, trust) for m in listed]
+        for member, model in zip(listed, models, strict=True):
+            if member.trial is None:
+                # Repeats of one config have the same fitted chain, so it is applied only once.
+                model.chain = models[0].chain
+        weighted = [(model, m.weight) for model, m in zip(models, listed, strict=True) if m.weight]
+        ensembles.append(Ensemble(models[0], weighted, calibration))
+    return ensembles
+
+
 def open_model(folder: RunFolder, index: int, overrides: Sequence[str], trust: bool) -> FittedModel:
     """Load one fit of a run. `overrides` may name other data."""
     saved, data = folder.read_fit(index), folder.read_data()
@@ -77,7 +126,12 @@ def open_model(folder: RunFolder, index: int, overrides: Sequence[str], trust: b
     return FittedModel(config.reopened(settings, overrides), saved, data)
 
 
-def open_data(fitted: FittedModel, source: Any = None) -> Predictor:
+def open_data(
+    fitted: FittedModel,
+    source: Any = None,
+    ensembles: Sequence[Ensemble] = (),
+    threshold: Threshold | None = None,
+) -> Predictor:
     """Read the model's configured data, or `source`, and find out whether it is the run's own."""
     dataset, trained_on = fitted.pipeline.load(source, fitted.request), fitted.trained_on
     stored = trained_on["fingerprint"]
@@ -87,7 +141,11 @@ def open_data(fitted: FittedModel, source: Any = None) -> Predictor:
     else:
         is_own = dataset.fingerprint == stored
     has_same_nodes = is_own or dataset.fingerprint["nodes"] == stored["nodes"]
-    predictor = Predictor(fitted, fitted.checked(dataset, has_same_nodes), is_own)
+    dataset = fitted.checked(dataset, has_same_nodes)
+    for model, _ in (member for ensemble in ensembles for member in ensemble.members):
+        if isinstance(model, FittedModel) and model is not fitted:
+            model.checked(dataset, has_same_nodes)
+    predictor = Predictor(fitted, dataset, is_own, ensembles, threshold)
     if trained_on["format"] == 1 and (change := _changed_visibility(predictor)):
         say(
             f"An earlier release trained this run. It now follows today's rule of visibility: {change}. "

@@ -12,15 +12,25 @@ import torch
 import torch_geometric
 
 from gnnpipe import __version__
+from gnnpipe.inference.calibration import COVERAGE
 from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY
 from gnnpipe.training.objectives import merit
 
 Result = dict[str, Any]
 
 
-def whole_run(fits: list[Result], data: dict[str, int], seconds: float) -> Result:
+def whole_run(
+    fits: list[Result], averages: list[Result], data: dict[str, int], seconds: float
+) -> Result:
+    """Return the content of result.json. `averages` has the scores of each fold's averaged fits."""
+    result = summarize(fits) | {"calibrated": True}
+    if len(averages) < len(fits):
+        result["average"] = {s: _over(averages, s, statistics.fmean) for s in ("val", "test")}
+    if "coverage" in averages[0]:
+        measured = statistics.fmean(average["coverage"] for average in averages)
+        result["coverage"] = {"wanted": COVERAGE, "test": measured}
     times = {"total": seconds, "epoch": statistics.median(fit["epoch_seconds"] for fit in fits)}
-    return summarize(fits) | {"data": data, "seconds": times, "versions": _versions(), "fits": fits}
+    return result | {"data": data, "seconds": times, "versions": _versions(), "fits": fits}
 
 
 def summarize(fits: list[Result]) -> Result:
@@ -54,17 +64,33 @@ def _over(
 
 def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
     """Return the header of the table of scores, and a row for each metric."""
-    baselines = [result["baseline"]] if "baseline" in result else []
+    titles = {"average": "test of the average", "winner": "test of the best GNN"}
+    if "baseline" in result:
+        titles["baseline"] = f"test of the baseline: {result['baseline']['name']}"
+    beside = {title: result[key]["test"] for key, title in titles.items() if key in result}
     rows = [
         [
             name,
             f"{result['val'][name]:.4f}",
             f"{test:.4f}" + f" ± {result['test_std'][name]:.4f}" * (len(result["fits"]) > 1),
-            *(f"{baseline['test'][name]:.4f}" for baseline in baselines),
+            *(f"{scores.get(name, np.nan):.4f}" for scores in beside.values()),
         ]
         for name, test in result["test"].items()
     ]
-    return ["", "val", "test", *(f"baseline: {b['name']}" for b in baselines)], rows
+    return ["", "val", "test", *beside], rows
+
+
+def uncertainty(result: Result) -> str | None:
+    """Return what the run measured of its intervals or probabilities, and how far to trust them."""
+    caveat = "The same validation rows chose the model, so they are approximate."
+    if "coverage" not in result:
+        # Earlier releases have no `calibrated`.
+        is_calibrated = result.get("calibrated", False)
+        return f"Probabilities are calibrated on validation. {caveat}" if is_calibrated else None
+    wanted, measured = result["coverage"]["wanted"], result["coverage"]["test"]
+    if np.isnan(measured):
+        return f"The validation part has too few labels for {wanted:.0%} intervals."
+    return f"{wanted:.0%} intervals, set on validation, cover {measured:.1%} of the test rows. {caveat}"
 
 
 def without_held_out_labels(result: Result) -> str | None:

@@ -18,9 +18,11 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display
+from gnnpipe.runs.averages import Averages, Judge, held_out_outputs, with_calibrated
 from gnnpipe.runs.fit import fit
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.changes import INCIDENTAL, learning_settings
+from gnnpipe.runs.folder.members import Member
 from gnnpipe.runs.folder.resume import OldRun
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
@@ -73,6 +75,11 @@ def train(
     resumable = "config.yaml" if options.resume else None
     ranks.connect()
     with quietly(options.quiet or not ranks.leads):
+        if options.run_dir and (options.run_dir / "study.db").exists():
+            raise UserError(
+                f"{options.run_dir} holds a search. Continue it with gnnpipe tune, or choose another "
+                "run_dir."
+            )
         if old and old.finished:
             return Run(old.folder.path, *old.load(pipeline))
         ranks.lead(files.check_free, options.run_dir, resumable)
@@ -105,27 +112,34 @@ def train(
             ranks.lead(files.check_free, folder.path, resumable)
             ranks.lead(folder.begin, config, dataset, folds)
             say(f"Run folder: {folder.path}")
-            fits = []
+            fits, averages, is_finished = [], Averages(), ranks.lead(lambda: folder.finished)
             for index, (repeat, fold) in enumerate(plan):
                 title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
-                if (outcome := ranks.lead(folder.read_outcome, index)) is None:
-                    prepared, seed = prepare(index), options.seed + repeat
+                outcome, seed = ranks.lead(folder.read_outcome, index), options.seed + repeat
+                if index == 0 or not is_finished:
+                    prepared = prepare(index)
                     learner = pipeline.learner(prepared, seed) if index else first
+                if outcome is None:
                     outcome = {"seed": seed, "fold": fold}
                     outcome |= fit(pipeline, prepared, learner, seed, folder, index, title)
                     if options.baseline:
                         task = dataset, folds[fold], first.metric
                         outcome["baseline"] = ranks.lead(pipeline.baseline, *task)
                     ranks.lead(folder.save_fit, index, prepared, learner.model, outcome)
-                elif index == 0:
-                    first.model.load_state_dict(ranks.lead(folder.read_fit, 0).weights)
+                elif index == 0 or not is_finished:
+                    learner.model.load_state_dict(ranks.lead(folder.read_fit, index).weights)
+                if ranks.leads and not is_finished:
+                    judge = Judge(pipeline, dataset, prepared.fold, first.metric)
+                    out = held_out_outputs(pipeline, dataset, prepared, learner)
+                    scores = averages.add(Member(fold, fit=index), out, judge)
+                    outcome = with_calibrated(outcome, scores)
                 display.show_fit(title, outcome, first.metric)
                 fits.append(outcome)
 
-            if ranks.leads and not folder.finished:
+            if ranks.leads and not is_finished:
                 about = {"task": pipeline.task.level, "metric": first.metric, "runs": options.runs}
-                seconds = time.perf_counter() - start
-                folder.save_result(about | whole_run(fits, dataset.describe(), seconds))
+                of_folds, seconds = averages.finish(folder), time.perf_counter() - start
+                folder.save_result(about | whole_run(fits, of_folds, dataset.describe(), seconds))
         result = ranks.lead(folder.read_result)
         display.show_result(result)
     return Run(folder.path, result, first.model)

@@ -8,30 +8,36 @@ import torch
 from matplotlib import colormaps
 from scipy.sparse.csgraph import shortest_path
 
+from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.schema import Labels
 from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
+from gnnpipe.inference.calibration import COVERAGE
+from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.predictor import Predictor
 from gnnpipe.nn.heads.diffpool import DiffPool
 from gnnpipe.runs.report.page import Page
+from gnnpipe.runs.report.probabilities import add_probability_charts
 from gnnpipe.tasks.view import View
-from gnnpipe.training.objectives import choice
+from gnnpipe.training.objectives import Metric, choice
 
-_POINTS, _CLASSES, _GRAPHS, _DRAWN_NODES = 3000, 20, 4, 400
+_POINTS, _CLASSES, _GRAPHS, _DRAWN_NODES, _PERIODS = 3000, 20, 4, 400, 6
 
 
 def add_charts(page: Page, predictor: Predictor, metric: str) -> None:
     view, labels, fitted = predictor.test_view(), predictor.labels, predictor.fitted
-    truth, out = view.examples.labels, fitted.outputs(view)
+    truth, estimate = view.examples.labels, predictor.ensemble.estimate(view)
     if labels.kind == "classification":
-        _confusion(page, truth, choice(out), labels)
+        _confusion(page, truth, choice(estimate.deciding), labels)
     if labels.kind == "regression":
-        _residuals(page, truth[:, 0], out[:, 0], labels)
-    elif labels.outputs == 1 or labels.kind == "multilabel":
-        known = ~np.isnan(truth.ravel())
-        _ranking(page, truth.ravel()[known] > 0, out.ravel()[known])
+        _residuals(page, truth[:, 0], estimate, labels)
+    else:
+        add_probability_charts(page, truth, estimate.out, labels)
+    out = estimate.out if metric == "ece" else estimate.deciding
     _by_degree(page, view, out, fitted.objective.metrics[metric], metric)
+    if fitted.fold.timed and view.examples.time is not None:
+        _by_period(page, view, out, fitted.objective.metrics[metric], metric, predictor.dataset)
     h = fitted.node_embeddings(
         view, np.inf if view.history is None else view.cutoffs(view.examples).min()
     )
@@ -67,32 +73,57 @@ def _confusion(page: Page, truth: Array, guess: Array, labels: Labels) -> None:
             )
 
 
-def _residuals(page: Page, truth: Array, out: Array, labels: Labels) -> None:
-    picked, scale = _sample_points(len(truth)), labels.scale[0]
-    with page.chart(
-        "Residuals on the test part", "Of the first target." * (labels.outputs > 1)
-    ) as axes:
+def _residuals(page: Page, truth: Array, estimate: Estimate, labels: Labels) -> None:
+    picked, scale, out = _sample_points(len(truth)), labels.scale[0], estimate.out[:, 0]
+    note = "Of the first target. " * (labels.outputs > 1)
+    note += f"The band is the {COVERAGE:.0%} interval." * (estimate.radius is not None)
+    with page.chart("Residuals on the test part", note) as axes:
         axes.scatter(
             out[picked] * scale + labels.mean[0], (truth - out)[picked] * scale, 8, alpha=0.5
         )
         axes.axhline(0, color="grey", linewidth=1)
+        if estimate.radius is not None:
+            radius = estimate.radius[0, 0] * scale
+            axes.axhspan(-radius, radius, color="grey", alpha=0.15, zorder=0)
         axes.set(xlabel="predicted", ylabel="true minus predicted")
 
 
-def _ranking(page: Page, positive: Array, scores: Array) -> None:
-    order = (-scores).argsort()
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-    found = positive[order].cumsum()[ends]
-    recall = found / max(1, positive.sum())
-    with page.chart("Ranking on the test part", columns=2) as (roc, precision):
-        roc.plot([0, *(ends + 1 - found) / max(1, (~positive).sum())], [0, *recall])
-        roc.plot([0, 1], [0, 1], ":", color="grey")
-        roc.set(xlabel="false positive rate", ylabel="true positive rate")
-        precision.plot(recall, found / (ends + 1))
-        precision.set(xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+def _by_period(
+    page: Page, view: View, out: Array, metric: Metric, name: str, dataset: Dataset
+) -> None:
+    """Chart the score in consecutive periods with about equally many examples."""
+    examples = view.examples
+    assert examples.time is not None
+    groups = _quantile_groups(examples.time, _PERIODS)
+    starts = [examples.ids[g & (examples.ids >= 0)] for g in groups]
+    names = [
+        f"{_first_time(dataset, ids)}\nn={group.sum():,}"
+        for ids, group in zip(starts, groups, strict=True)
+    ]
+    note = "Each period is named by its start. A fall suggests that the model should be retrained."
+    with page.chart(f"Test {name} by period", note) as axes, np.errstate(invalid="ignore"):
+        axes.plot([metric(examples.labels[g], out[g]) for g in groups], "o-")
+        axes.set_xticks(range(len(groups)), names, size=7)
+        axes.set(ylabel=name)
 
 
-def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> None:
+def _first_time(dataset: Dataset, ids: Array) -> str:
+    """Return the earliest time of some examples, as the user wrote it if their table has it."""
+    assert dataset.time is not None
+    first, rows, title = ids[dataset.time[ids].argmin()], dataset.rows, dataset.names.title("time")
+    if rows is None or title not in rows.ids:
+        return f"{dataset.time[first]:.10g}"
+    return str(rows.ids[title].iloc[(rows.example == first).argmax()])[:19].replace(" ", "\n")
+
+
+def _quantile_groups(values: Array, count: int) -> list[Array]:
+    """Return masks for up to `count` ranges of about equal size. Equal values stay together."""
+    cuts = np.unique(np.quantile(values, np.linspace(0, 1, count + 1)[1:-1], method="lower"))
+    bucket = cuts.searchsorted(values)
+    return [bucket == k for k in np.unique(bucket)]
+
+
+def _by_degree(page: Page, view: View, out: Array, metric: Metric, name: str) -> None:
     graph, anchors = view.graph, view.examples.anchors
     what = {"graph": "graph size", "node": "degree"}.get(
         view.level, "the lower degree of the two ends"
@@ -103,10 +134,7 @@ def _by_degree(page: Page, view: View, out: Array, metric: Any, name: str) -> No
     if view.level == "link" and view.examples.labels.min() < 0:
         # A link that is ranked among its own negatives takes them along.
         size = size[np.abs(view.examples.labels).astype(int) - 1]
-    bucket = np.unique(np.quantile(size, np.linspace(0, 1, 7)[1:-1], method="lower")).searchsorted(
-        size
-    )
-    groups = [bucket == k for k in np.unique(bucket)]
+    groups = _quantile_groups(size, 6)
     with page.chart(f"Test {name} by {what}") as axes, np.errstate(invalid="ignore"):
         names = [f"{_span(size[g])}\nn={g.sum():,}" for g in groups]
         axes.bar_label(

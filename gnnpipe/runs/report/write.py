@@ -13,11 +13,19 @@ from gnnpipe import config
 from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.runs.folder import files
+from gnnpipe.runs.folder.members import Members
 from gnnpipe.runs.folder.run_folder import RunFolder
-from gnnpipe.runs.predict import open_data, open_model
+from gnnpipe.runs.predict import open_data, open_ensembles
 from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
-from gnnpipe.runs.result import Result, deviation, score_table, verdict, without_held_out_labels
+from gnnpipe.runs.result import (
+    Result,
+    deviation,
+    score_table,
+    uncertainty,
+    verdict,
+    without_held_out_labels,
+)
 from gnnpipe.runs.search.sweep import Job, comparable, ranking
 from gnnpipe.runs.target import check_target, input_paths
 from gnnpipe.splits.split import STAGES
@@ -69,16 +77,16 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
         f"encoder={names['encoder']} head={names['head']} augment=[{','.join(saved.augment)}]; {counts}",
     )
 
-    several = len(result["fits"]) > 1
-    note = (
-        f"Validation {metric} chose the checkpoint."
-        + f" Means of {len(result['fits'])} fits; the charts show the first." * several
-    )
+    note = f"Validation {metric} chose the checkpoint."
+    if len(result["fits"]) > 1:
+        shown = "the first fold's predictions" if Members.are_in(folder) else "the first"
+        note += f" Means of {len(result['fits'])} fits; the charts show {shown}."
     page.add(
         "Scores",
         table(*score_table(result)),
         text(verdict(result), alert=True),
         text(note),
+        text(uncertainty(result)),
         text(without_held_out_labels(result)),
     )
 
@@ -95,7 +103,8 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     _curves(page, folder, result)
     try:
         with quietly():
-            add_charts(page, open_data(open_model(folder, 0, overrides, options.trust)), metric)
+            first_fold = open_ensembles(folder, None, overrides, options.trust)[0]
+            add_charts(page, open_data(first_fold.first, None, [first_fold]), metric)
     except UserError as error:
         say(f"Left out the charts that need the data: {error}")
         page.add("Charts that need the data", text(str(error)))
@@ -130,9 +139,8 @@ def _curves(page: Page, folder: RunFolder, result: Result) -> None:
             losses.plot(*values[:, [0, 1]].T, color="C0", alpha=alpha, label=f"{first}training")
             losses.plot(*values[:, [0, 2]].T, color="C1", alpha=alpha, label=f"{first}validation")
             scores.plot(*values[:, [0, 3]].T, color="C1", alpha=alpha)
-            scores.plot(
-                fit["best_epoch"], fit["val"][metric], "o", color="black", markersize=4, alpha=alpha
-            )
+            best = values[values[:, 0] == fit["best_epoch"]]
+            scores.plot(*best[:, [0, 3]].T, "o", color="black", markersize=4, alpha=alpha)
         losses.set(xlabel="epoch", ylabel="loss")
         losses.legend()
         scores.set(xlabel="epoch", ylabel=f"validation {metric}")

@@ -1,0 +1,105 @@
+"""Calibrate and score each fit of a run, and the average of each fold's fits."""
+
+from dataclasses import dataclass, field
+
+from gnnpipe.data.dataset import Dataset
+from gnnpipe.hints import Array
+from gnnpipe.inference.calibration import Calibration, calibrate, coverage
+from gnnpipe.inference.estimate import mix
+from gnnpipe.inference.fitted import model_outputs
+from gnnpipe.pipeline import Pipeline, Prepared
+from gnnpipe.runs.folder.members import Member, Members
+from gnnpipe.runs.folder.run_folder import RunFolder
+from gnnpipe.runs.result import Result
+from gnnpipe.splits.split import Fold, Stage
+from gnnpipe.training.learner import Learner
+
+HELD_OUT: tuple[Stage, ...] = ("val", "test")
+Outputs = dict[Stage, Array]
+
+
+class Judge:
+    """Calibrates outputs on one fold's validation labels, and scores them on both held-out parts."""
+
+    def __init__(self, pipeline: Pipeline, dataset: Dataset, fold: Fold, metric: str) -> None:
+        views, self.objective, _ = pipeline.hide(dataset, fold)
+        self.truth = {stage: views[stage].examples.labels for stage in HELD_OUT}
+        self.metric, self.balance = metric, pipeline.objective.balance
+
+    def calibrate(self, out: Outputs) -> Calibration:
+        labels = self.objective.labels
+        return calibrate(out["val"], self.truth["val"], labels, self.metric, self.balance)
+
+    def scores(self, out: Outputs, calibration: Calibration) -> Result:
+        """Return each part's metrics as `predict` earns them, and for amounts the test coverage."""
+        scores: Result = {}
+        for stage in HELD_OUT:
+            estimate, truth = calibration.estimate(out[stage]), self.truth[stage]
+            scores[stage] = {
+                name: metric(truth, estimate.out if name == "ece" else estimate.deciding)
+                for name, metric in self.objective.metrics.items()
+            }
+            if stage == "test" and estimate.radius is not None:
+                scores["coverage"] = coverage(estimate, truth)
+        return scores
+
+
+def held_out_outputs(
+    pipeline: Pipeline,
+    dataset: Dataset,
+    prepared: Prepared,
+    learner: Learner,
+    stages: tuple[Stage, ...] = HELD_OUT,
+) -> Outputs:
+    """Return a trained model's outputs, in the order of each stage's examples."""
+    views, _, _ = pipeline.hide(dataset, prepared.fold)
+    learner.set_training(False)
+    return {
+        stage: model_outputs(pipeline, prepared.chain, learner.model, prepared.schema, views[stage])
+        for stage in stages
+    }
+
+
+def with_calibrated(outcome: Result, calibrated: Result) -> Result:
+    """Return a fit's outcome with the scores that calibration can change taken from `calibrated`."""
+    changed = [name for name in ("accuracy", "f1_macro", "mcc", "ece") if name in outcome["val"]]
+    return outcome | {
+        stage: outcome[stage] | {name: calibrated[stage][name] for name in changed}
+        for stage in HELD_OUT
+    }
+
+
+@dataclass
+class _FoldAverage:
+    judge: Judge
+    out: Outputs
+    weight: float
+
+
+@dataclass
+class Averages:
+    """Collects the held-out outputs of a run's models, one after another."""
+
+    members: Members = field(default_factory=Members)
+    _folds: dict[int, _FoldAverage] = field(default_factory=dict)
+
+    def add(self, member: Member, out: Outputs, judge: Judge) -> Result:
+        """Add a model to its fold's average, and return its own scores after calibration."""
+        if average := self._folds.get(member.fold):
+            average.weight += member.weight
+            share, labels = member.weight / average.weight, judge.objective.labels
+            average.out = {s: mix(average.out[s], out[s], share, labels) for s in HELD_OUT}
+        elif member.weight:
+            self._folds[member.fold] = _FoldAverage(judge, out, member.weight)
+        calibration = judge.calibrate(out)
+        self.members.add(member, calibration)
+        return judge.scores(out, calibration)
+
+    def finish(self, folder: RunFolder) -> list[Result]:
+        """Calibrate each fold's average, store the members, and return each average's scores."""
+        scores = []
+        for fold, average in self._folds.items():
+            calibration = self.members.of_folds[fold] = average.judge.calibrate(average.out)
+            scores.append({"fold": fold} | average.judge.scores(average.out, calibration))
+        self.members.save(folder)
+        return scores
