@@ -6,7 +6,9 @@ Heavy imports wait inside the commands, so that help and mistakes in the options
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 
 from gnnpipe import __version__, config
 from gnnpipe.errors import UserError, unknown
@@ -43,11 +45,14 @@ def _predict(arguments: list[str]) -> None:
 
 
 def _tune(arguments: list[str]) -> None:
-    """Search for good settings: the options of train, and trials= seconds= seeds= space=."""
+    """Find the best model in a budget: the options of train, and seconds= trials= seeds= space=."""
+    started = time.monotonic()
     config.compose(config.command_options("tune", arguments)[1])
+    if find_spec("optuna") is None:
+        raise UserError("gnnpipe tune needs Optuna. Install it with: pip install optuna")
     from gnnpipe.runs.search.tune import tune
 
-    tune(arguments)
+    tune(arguments, started)
 
 
 def _report(arguments: list[str]) -> None:

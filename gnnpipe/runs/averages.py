@@ -30,6 +30,13 @@ class Judge:
         labels = self.objective.labels
         return calibrate(out["val"], self.truth["val"], labels, self.metric, self.balance)
 
+    def validation_score(self, out: Array) -> float:
+        return self.objective.metrics[self.metric](self.truth["val"], out)
+
+    def assess(self, out: Outputs) -> Result:
+        """Return the scores of one model after its own calibration."""
+        return self.scores(out, self.calibrate(out))
+
     def scores(self, out: Outputs, calibration: Calibration) -> Result:
         """Return each part's metrics as `predict` earns them, and for amounts the test coverage."""
         scores: Result = {}

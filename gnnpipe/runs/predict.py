@@ -13,7 +13,7 @@ from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Seed
 from gnnpipe.inference import output
-from gnnpipe.inference.ensemble import Ensemble
+from gnnpipe.inference.ensemble import Ensemble, Scorer
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.predictor import Predictor
 from gnnpipe.inference.threshold import Threshold
@@ -60,6 +60,8 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
         fit = (options.fit or 0) if needs_one_model else options.fit
         ensembles = open_ensembles(folder, fit, overrides, options.trust)
         fitted, threshold = ensembles[0].first, None
+        if needs_one_model and ensembles[0].members[0][0] is not fitted:
+            raise UserError(f"fit={fit} is boosted trees, which have no embeddings. Choose fit=0.")
         if options.threshold:
             threshold = Threshold.parse(options.threshold, options.positive, fitted.schema.labels)
             say(_describe(threshold, ensembles[0]))
@@ -104,13 +106,18 @@ def open_ensembles(
     members, ensembles = Members.read(folder, fit), []
     for fold, calibration in members.of_folds.items():
         listed = [member for member in members.listed if member.fold == fold]
-        models = [open_model(m.folder(folder), m.fit, overrides, trust) for m in listed]
-        for member, model in zip(listed, models, strict=True):
+        first = open_model(listed[0].folder(folder), listed[0].fit, overrides, trust)
+        models: list[Scorer] = [first]
+        for member in listed[1:]:
+            if member.is_trees:
+                models.append(member.folder(folder).read_trees())
+                continue
+            models.append(model := open_model(member.folder(folder), member.fit, overrides, trust))
             if member.trial is None:
                 # Repeats of one config have the same fitted chain, so it is applied only once.
-                model.chain = models[0].chain
+                model.chain = first.chain
         weighted = [(model, m.weight) for model, m in zip(models, listed, strict=True) if m.weight]
-        ensembles.append(Ensemble(models[0], weighted, calibration))
+        ensembles.append(Ensemble(first, weighted, calibration))
     return ensembles
 
 

@@ -21,6 +21,7 @@ from gnnpipe.runs.folder import files, format1
 from gnnpipe.runs.folder.option_names import with_option_names, with_targets
 from gnnpipe.runs.folder.run_folder import FORMAT, RunFolder
 from gnnpipe.training.learner import Learner
+from tests.runs.studies import stored_trials
 from tests.support import ROOT
 
 ARCHIVES = sorted((ROOT / "tests" / "released").glob("*.tar.xz"))
@@ -296,7 +297,7 @@ def test_an_old_sweep_reports_and_resumes(release, capsys):
 
 
 def test_an_old_study_continues(release, monkeypatch, capsys):
-    optuna = pytest.importorskip("optuna")
+    pytest.importorskip("optuna")
     folder = release.copy("study")
     (winner,) = folder.glob("fold0-trial*")
     before, stored = contents(winner), files.read_scores(folder / "result.json")
@@ -307,10 +308,8 @@ def test_an_old_study_continues(release, monkeypatch, capsys):
 
     assert main([*release.command("study"), "trials=4"]) == 0
     assert "An earlier release began this study" in capsys.readouterr().out
-    assert (
-        len(optuna.load_study(study_name="fold0", storage=f"sqlite:///{folder}/study.db").trials)
-        == 4
-    )
+    assert len(stored_trials(folder)) == 4
+    assert len(gnnpipe.load(folder).predict()) == 60
     assert contents(winner) == before
 
 

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import optuna
 import pandas as pd
 import pytest
 import yaml
@@ -13,6 +12,7 @@ from gnnpipe.augment.identity import Constant
 from gnnpipe.cli import main
 from gnnpipe.data import synthetic
 from gnnpipe.training.learner import Learner
+from tests.runs.studies import stored_trials
 from tests.support import ROOT
 
 
@@ -71,10 +71,6 @@ def test_launchers(launcher):
     assert gnnpipe.load("sweep/1").result["test"] == pytest.approx(alone["test"], abs=0.011)
 
 
-def trials(fold=0):
-    return optuna.load_study(study_name=f"fold{fold}", storage="sqlite:///study/study.db").trials
-
-
 @pytest.mark.parametrize("task", ["node", "edge", "link", "graph"])
 def test_tune_writes_a_config_that_train_repeats(task):
     assert (
@@ -84,6 +80,7 @@ def test_tune_writes_a_config_that_train_repeats(task):
                 f"task={task}",
                 "trainer.epochs=2",
                 "encoder.hidden=8",
+                "dataset.graphs=100" if task == "graph" else "dataset.nodes=200",
                 "trials=4",
                 "seeds=2",
                 "run_dir=study",
@@ -92,15 +89,20 @@ def test_tune_writes_a_config_that_train_repeats(task):
         == 0
     )
     assert all(
-        "encoder.hidden" not in trial.params and trial.state.name != "FAIL" for trial in trials()
+        "encoder.hidden" not in trial.params and trial.state.name != "FAIL"
+        for trial in stored_trials()
     )
     result = gnnpipe.train(config="study/best.yaml", quiet=True).result
-    best = max(trial.value for trial in trials() if trial.state.name == "COMPLETE")
+    best = max(trial.value for trial in stored_trials() if trial.state.name == "COMPLETE")
     assert result["fits"][0]["val"][result["metric"]] == pytest.approx(best)
-    assert result["test"] == yaml.safe_load(Path("study/result.json").read_text())["test"]
+    tuned = gnnpipe.load("study").result
+    assert result["test"] == pytest.approx(tuned["winner"]["test"], abs=1e-6)
+    assert (
+        tuned["val"][tuned["metric"]] >= max(best, tuned["baseline"]["val"][tuned["metric"]]) - 1e-6
+    )
 
 
-def test_tune_resumes_searches_each_fold_and_tests_only_winners(monkeypatch, capsys):
+def test_tune_resumes_searches_each_fold_and_refuses_other_arguments(capsys):
     Path("space.yaml").write_text(
         "optimizer.lr: {low: 1e-3, high: 0.1, log: true}\naugment: [[], [degree]]"
     )
@@ -108,16 +110,15 @@ def test_tune_resumes_searches_each_fold_and_tests_only_winners(monkeypatch, cap
         "tune",
         "split.by=kfold",
         "split.folds=3",
+        "baseline=false",
         "trainer.epochs=2",
         "space=space.yaml",
         "seeds=1",
         "run_dir=study",
     ]
-    evaluations = counted(monkeypatch, Learner, "evaluate")
     assert main([*command, "trials=2"]) == 0
-    assert sum(len(call[1].views[0].examples) > 600 for call in evaluations) == 3
     assert main([*command, "trials=3"]) == 0
-    assert [len(trials(fold)) for fold in range(3)] == [3, 3, 3]
+    assert [len(stored_trials(fold=fold)) for fold in range(3)] == [3, 3, 3]
     assert yaml.safe_load(Path("study/best-fold2.yaml").read_text())["fold"] == 2
     assert main([*command, "trials=3", "encoder=gat"]) == 2
     assert "other arguments" in capsys.readouterr().err
@@ -130,13 +131,14 @@ def test_workers_share_a_study():
         "gnnpipe",
         "tune",
         "trainer.epochs=3",
+        "dataset.nodes=200",
         "trials=8",
         "seeds=1",
         f"run_dir={Path.cwd()}/study",
     ]
     workers = [subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
-    assert 8 <= len(trials()) <= 9
+    assert 8 <= len(stored_trials()) <= 9
 
 
 def test_smoke_follows_any_recipe():

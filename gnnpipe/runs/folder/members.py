@@ -29,9 +29,10 @@ class Member:
     weight: NonNegative = 1.0
     fit: Seed = 0
     trial: Annotated[str, StringConstraints(pattern=r"^[\w-]+$")] | None = None
+    is_trees: bool = False
 
     def folder(self, run: RunFolder) -> RunFolder:
-        return run if self.trial is None else RunFolder(run.path / "trials" / self.trial)
+        return run if self.trial is None else run.trial(self.trial)
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Members:
         A run that has stored none predicts with one uncalibrated fit, by default its first.
         """
         if not cls.are_in(folder):
-            return cls([Member(0, fit=fit or 0)], [Calibration()], {0: Calibration()})
+            return cls([Member(0, fit=fit or 0)], [], {0: Calibration()})
         with readable(folder.path):
             stored = json.loads((folder.path / _LIST).read_bytes())
             listed = TypeAdapter(list[Member]).validate_python(stored)
@@ -87,4 +88,6 @@ class Members:
                 f"{folder.path} has {len(listed)} finished fit(s), so there is no fit={fit}."
             )
         member = replace(listed[fit], weight=1.0)
-        return cls([member], [of_fits[fit]], {member.fold: of_fits[fit]})
+        first = next(replace(m, weight=0.0) for m in listed if m.fold == member.fold)
+        alone = [first, member] if member.is_trees else [member]
+        return cls(alone, [], {member.fold: of_fits[fit]})

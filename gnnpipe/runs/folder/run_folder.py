@@ -20,12 +20,14 @@ from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import digest
 from gnnpipe.inference.fitted import SavedFit
+from gnnpipe.inference.trees import FittedTrees
 from gnnpipe.pipeline import Prepared
 from gnnpipe.runs.folder import files, format1
 from gnnpipe.runs.folder.changes import changed_data, changed_settings
 from gnnpipe.runs.folder.option_names import with_option_names, with_targets
 from gnnpipe.splits.split import STAGES, Fold, Split
 from gnnpipe.training.loop import Epoch
+from gnnpipe.training.trees import Trees
 
 FORMAT = 2
 _CHANGES_SHOWN = 8
@@ -42,6 +44,11 @@ class RunFolder:
     def open(cls, path: Path) -> "RunFolder":
         """Return the run at `path`, after checking that this release can read it."""
         if not (path / "config.yaml").is_file():
+            if (path / "study.db").exists():
+                raise UserError(
+                    f"The search in {path} has no ensemble: it is unfinished, or from an earlier "
+                    "release. Run its gnnpipe tune command again, with more trials."
+                )
             raise UserError(f"{path} is no run folder: it has no config.yaml.")
         folder = cls(path)
         folder.read_data()
@@ -210,6 +217,19 @@ class RunFolder:
                 ),
                 safetensors.torch.load_file(folder / "model.safetensors"),
             )
+
+    def trial(self, name: str) -> "RunFolder":
+        """Return the folder of a model that a search has stored."""
+        return RunFolder(self.path / "trials" / name)
+
+    def save_trees(self, fitted: FittedTrees) -> None:
+        arrays = {"trees": fitted.trees.to_arrays(), "outputs": {"offset": fitted.offset}}
+        files.write_arrays(self.path / "trees.safetensors", arrays)
+
+    def read_trees(self) -> FittedTrees:
+        with readable(self.path):
+            arrays = files.read_arrays(self.path / "trees.safetensors")
+            return FittedTrees(Trees.from_arrays(arrays["trees"]), arrays["outputs"]["offset"])
 
     @property
     def finished(self) -> bool:

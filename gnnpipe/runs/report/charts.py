@@ -34,6 +34,9 @@ def add_charts(page: Page, predictor: Predictor, metric: str) -> None:
         _residuals(page, truth[:, 0], estimate, labels)
     else:
         add_probability_charts(page, truth, estimate.out, labels)
+    if metric not in fitted.objective.metrics:
+        # It ranks all pairs, so a group of examples has no such score.
+        metric = next(iter(fitted.objective.metrics))
     out = estimate.out if metric == "ece" else estimate.deciding
     _by_degree(page, view, out, fitted.objective.metrics[metric], metric)
     if fitted.fold.timed and view.examples.time is not None:

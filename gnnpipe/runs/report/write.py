@@ -26,6 +26,7 @@ from gnnpipe.runs.result import (
     verdict,
     without_held_out_labels,
 )
+from gnnpipe.runs.search.leaderboard import leaderboard_table
 from gnnpipe.runs.search.sweep import Job, comparable, ranking
 from gnnpipe.runs.target import check_target, input_paths
 from gnnpipe.splits.split import STAGES
@@ -68,8 +69,10 @@ def report(arguments: Sequence[str]) -> Path:
 
 def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     folder = RunFolder.open(options.run_dir)
-    result, settings, saved = folder.read_result(), folder.read_config(), folder.read_fit(0)
-    names, metric = settings["names"], result["metric"]
+    result, is_search = folder.read_result(), (folder.path / "study.db").exists()
+    # A search is described by its best GNN.
+    first = Members.read(folder).listed[0].folder(folder)
+    saved, names, metric = first.read_fit(0), first.read_config()["names"], result["metric"]
     counts = ", ".join(f"{name} {count:,}" for name, count in result["data"].items())
     title = f"{names['task'].capitalize()} prediction on {names['dataset']}"
     page = Page(
@@ -78,6 +81,8 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     )
 
     note = f"Validation {metric} chose the checkpoint."
+    if is_search:
+        note = f"Validation {metric} chose the checkpoints, the best GNN and the ensemble."
     if len(result["fits"]) > 1:
         shown = "the first fold's predictions" if Members.are_in(folder) else "the first"
         note += f" Means of {len(result['fits'])} fits; the charts show {shown}."
@@ -90,6 +95,9 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
         text(without_held_out_labels(result)),
     )
 
+    if is_search:
+        page.add("Leaderboard", table(*leaderboard_table(result)), wide=True)
+
     fold = saved.fold
     sizes = [
         [s, len(fold.examples[s]), "all" if (n := fold.seen_nodes(s)) is None else len(n)]
@@ -100,7 +108,7 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
         table(["", f"{names['task']}s scored", "nodes seen"], sizes),
         text(f"split={names['split']}, by {fold.by}."),
     )
-    _curves(page, folder, result)
+    _curves(page, first, metric, [first.read_outcome(0) or {}] if is_search else result["fits"])
     try:
         with quietly():
             first_fold = open_ensembles(folder, None, overrides, options.trust)[0]
@@ -108,7 +116,9 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     except UserError as error:
         say(f"Left out the charts that need the data: {error}")
         page.add("Charts that need the data", text(str(error)))
-    command = shlex.join(["gnnpipe", "train", *settings["arguments"]])
+    command = shlex.join(["gnnpipe", "train", *folder.read_config()["arguments"]])
+    if is_search:
+        command = shlex.join(["gnnpipe", "tune", *result["arguments"]])
     page.add(
         "To reproduce",
         code(command),
@@ -118,8 +128,8 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
     return page
 
 
-def _curves(page: Page, folder: RunFolder, result: Result) -> None:
-    log, metric = folder.read_log(), result["metric"]
+def _curves(page: Page, folder: RunFolder, metric: str, fits: list[Result]) -> None:
+    log = folder.read_log()
     if not log:
         reason = f"{folder.path / 'metrics.jsonl'} is missing or empty."
         say(f"Left out the learning curves: {reason}")
@@ -129,7 +139,7 @@ def _curves(page: Page, folder: RunFolder, result: Result) -> None:
         losses,
         scores,
     ):
-        for index, fit in enumerate(result["fits"][:_CURVES]):
+        for index, fit in enumerate(fits[:_CURVES]):
             epochs = [line for line in log if line["fit"] == index]
             values = np.array(
                 [(e["epoch"], e["train_loss"], e["val"]["loss"], e["val"][metric]) for e in epochs],
