@@ -45,11 +45,12 @@ class Calibration:
         """Return the estimate for a model's [examples, outputs]."""
         out = out.astype(np.float64)
         calibrated = out if self.scale is None else self.scale * out + self.offset
+        limits = None if threshold is None else threshold.logits(self.curves)
         return Estimate(
             out=calibrated,
             deciding=out if self.is_balanced else calibrated,
             radius=None if self.radius is None else np.broadcast_to(self.radius, out.shape),
-            threshold=threshold and np.broadcast_to(threshold.logits(self.curves), out.shape),
+            threshold=None if limits is None else np.broadcast_to(limits, out.shape),
         )
 
 
@@ -116,7 +117,7 @@ def _fit_softmax(out: Array, truth: Array, shares: tuple[float, ...] | None) -> 
         errors = np.exp(log_probability)
         errors[own] -= 1
         slopes = np.append((errors * scaled).sum(), errors.sum(axis=0))
-        return -log_probability[own].sum(), slopes[: len(parameters)]
+        return -float(log_probability[own].sum()), slopes[: len(parameters)]
 
     variances = [_LOG_SCALE_VARIANCE] + [_CLASS_OFFSET_VARIANCE] * len(shares or ())
     parameters = _most_likely(loss, variances)
@@ -136,7 +137,7 @@ def _fit_sigmoid(logits: Array, answers: Array, has_intercept: bool) -> tuple[fl
         moved = scaled + centre + parameters[1] * has_intercept
         errors = expit(moved) - answers
         slopes = np.array([errors @ scaled, errors.sum() * has_intercept])
-        return -log_expit(np.where(answers > 0, moved, -moved)).sum(), slopes
+        return -float(log_expit(np.where(answers > 0, moved, -moved)).sum()), slopes
 
     log_scale, intercept = _most_likely(loss, [_LOG_SCALE_VARIANCE, _INTERCEPT_VARIANCE])
     scale = float(np.exp(log_scale))

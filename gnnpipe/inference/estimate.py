@@ -1,6 +1,6 @@
 """A model's outputs for some examples, and how those of several models are averaged."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
@@ -62,8 +62,7 @@ class Estimate:
     threshold: Array | None = None
 
     def __getitem__(self, index: Array) -> "Estimate":
-        arrays = (getattr(self, field.name) for field in fields(self))
-        return Estimate(*(array if array is None else array[index] for array in arrays))
+        return Estimate(**{name: a[index] for name, a in vars(self).items() if a is not None})
 
     def converted(self, source: Labels, target: Labels) -> "Estimate":
         """Return amounts that were standardised for one fold as another fold standardises them."""

@@ -113,7 +113,7 @@ def open_ensembles(
                 models.append(member.folder(folder).read_trees())
                 continue
             models.append(model := open_model(member.folder(folder), member.fit, overrides, trust))
-            if member.trial is None:
+            if member.trial is None and model.pipeline.config == first.pipeline.config:
                 # Repeats of one config have the same fitted chain, so it is applied only once.
                 model.chain = first.chain
         weighted = [(model, m.weight) for model, m in zip(models, listed, strict=True) if m.weight]
@@ -149,9 +149,10 @@ def open_data(
         is_own = dataset.fingerprint == stored
     has_same_nodes = is_own or dataset.fingerprint["nodes"] == stored["nodes"]
     dataset = fitted.checked(dataset, has_same_nodes)
-    for model, _ in (member for ensemble in ensembles for member in ensemble.members):
-        if isinstance(model, FittedModel) and model is not fitted:
-            model.checked(dataset, has_same_nodes)
+    # Other members may have other chains, which must suit these nodes too.
+    gnns = [m for one in ensembles for m, _ in one.members if isinstance(m, FittedModel)]
+    for model in {m.chain: m for m in gnns if m.chain is not fitted.chain}.values():
+        model.checked(dataset, has_same_nodes)
     predictor = Predictor(fitted, dataset, is_own, ensembles, threshold)
     if trained_on["format"] == 1 and (change := _changed_visibility(predictor)):
         say(

@@ -35,7 +35,9 @@ def choose_ensemble(
         for other in others
         if other not in repeats and other.outcome and _data_of(other.outcome) == _data_of(winner)
     ]
-    entry = {"fold": search.fold} | {key: winner[key] for key in ("arguments", "epoch_seconds")}
+    entry: Result = {"fold": search.fold} | {
+        key: winner[key] for key in ("arguments", "epoch_seconds")
+    }
     if metric in judge.objective.metrics:
         counts = select([one.outputs()["val"] for one in candidates], judge, deadline)
         entry["winner"] = summarize([judge.assess(one.outputs()) for one in repeats])
