@@ -17,6 +17,9 @@ from gnnpipe.console import say
 from gnnpipe.errors import UserError
 from gnnpipe.training.objectives import LOWER_IS_BETTER
 
+# Until this many trials have ended, Optuna samples at random. The portfolio counts, and does better.
+_FIRST_TRIALS = 5
+
 
 def open_study(
     folder: Path,
@@ -70,7 +73,9 @@ def open_study(
 
 def suggest(trial: optuna.Trial, values: dict[str, Any], point: Config | None = None) -> Config:
     """Return a value for each key of a space or, given a `point`, have the trial record that one."""
-    sampler: optuna.samplers.BaseSampler = optuna.samplers.TPESampler(seed=trial.number)
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.TPESampler(
+        n_startup_trials=_FIRST_TRIALS, seed=trial.number
+    )
     if point is not None:
         values = {key: values[key] for key in point}
         fixed = {k: str(v) if isinstance(values[k], list) else v for k, v in point.items()}
