@@ -151,7 +151,7 @@ def _most_likely(loss: Callable[[Array], tuple[float, Array]], variances: list[f
     def with_prior(parameters: Array) -> tuple[float, Array]:
         value, gradient = loss(parameters)
         pull = parameters / variances
-        return value + parameters @ pull / 2, gradient + pull
+        return value + float(parameters @ pull) / 2, gradient + pull
 
     bounds = [_LOG_SCALE_BOUNDS, *[(None, None)] * (len(variances) - 1)]
     return minimize(with_prior, np.zeros(len(variances)), jac=True, bounds=bounds).x

@@ -73,7 +73,7 @@ def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
             name,
             f"{result['val'][name]:.4f}",
             f"{test:.4f}" + f" ± {result['test_std'][name]:.4f}" * (len(result["fits"]) > 1),
-            *(f"{scores.get(name, np.nan):.4f}" for scores in beside.values()),
+            *(f"{scores[name]:.4f}" if name in scores else "" for scores in beside.values()),
         ]
         for name, test in result["test"].items()
     ]

@@ -8,6 +8,7 @@ from gnnpipe.runs.result import Result, summarize
 from gnnpipe.runs.search.candidates import Candidate
 from gnnpipe.runs.search.fold_search import FoldSearch
 from gnnpipe.runs.search.selection import select
+from gnnpipe.training.objectives import merit
 
 # Trials that differ in these may not share their examples, labels or encoded features.
 _DATA_KEYS = "dataset", "split", "objective", "task"
@@ -24,7 +25,9 @@ def choose_ensemble(
     Args:
         repeats: The winner's models, one for each seed.
     """
-    winner, metric = _outcome(repeats[0]), search.metric
+    metric = search.metric
+    repeats = sorted(repeats, key=lambda one: -merit(metric, _outcome(one)["val"][metric]))
+    winner = _outcome(repeats[0])
     pipeline = search.pipeline_of(winner["arguments"])
     dataset = pipeline.load()
     fold = pipeline.split(dataset)[search.fold]
