@@ -30,6 +30,7 @@ from gnnpipe.runs import no_effect
 from gnnpipe.runs.train import plan_fits
 from gnnpipe.training import checkpoint
 from gnnpipe.training.loop import Progress
+from tests.runs.studies import stored_trials
 
 QUICK = "device=cpu encoder.hidden=8 trainer.epochs=2 baseline=false"
 NAMES = {
@@ -194,12 +195,13 @@ train run_dir=foreign resume=true -> trust=true
 train -m NODES seed=0,1 -> run_dir=other
 train -m NODES run_dir=swept -> resume=true
 predict run_dir=run -> run_dir=foreign output=other.parquet fit=1 pairs=pairs.csv top_k=2
-predict run_dir=run -> embeddings=true quiet=true
+predict run_dir=run -> embeddings=true quiet=true threshold=0.2 positive=1
 predict run_dir=foreign -> trust=true
 report run_dir=swept -> run_dir=nowhere output=other.html
 report run_dir=foreign -> trust=true
 tune NODES seeds=1 trials=1 -> seeds=2 run_dir=other space=missing.yaml spaces.node.encoder=[gin]
 tune NODES seeds=1 trials=1 space=space.yaml -> trials=2
+tune NODES seeds=1 trials=1 -> portfolio.node=[]
 tune NODES seeds=1 -> seconds=1e-9
 tune NODES seeds=1 trials=1 -> prune=false
 """
@@ -443,7 +445,7 @@ def own_keys(group, name):
     """Return the keys of one YAML file, with the label under which each needs a case."""
     content, prefix = config.option(group, name), f"{group}." * (group not in ("", "task"))
     if name == "tune":
-        content["spaces"] = None
+        content["spaces"] = content["portfolio"] = None
     keys = [key for key, _ in config.flattened(content, prefix) if not IDENTITY.fullmatch(key)]
     if group == "task":
         return {f"task={name} {key}" for key in keys if key.startswith("task.")}
@@ -497,11 +499,7 @@ def test_what_a_recipe_or_a_search_sets_is_not_named(capsys):
     assert main(words("train NODES experiment=[cora_gcn,smoke] dataset=synthetic")) == 0
     assert main(words(f"tune {QUICK} NODES trials=2 seeds=1 space=space.yaml")) == 0
     (study,) = Path("runs").glob("*/study.db")
-    trial = (
-        pytest.importorskip("optuna")
-        .load_study(study_name="fold0", storage=f"sqlite:///{study}")
-        .trials[1]
-    )
+    trial = stored_trials(study.parent)[1]
     assert trial.user_attrs["arguments"] == ["encoder.layers=1"]
     assert "no effect" not in capsys.readouterr().out
 

@@ -17,6 +17,20 @@ def f1_macro(truth: Array, guess: Array) -> float:
     return float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
 
 
+def mcc(truth: Array, guess: Array) -> float:
+    """Return the Matthews correlation of two lists of classes, or 0 if either has only one."""
+    size, count = int(max(truth.max(), guess.max())) + 2, len(truth)
+    true, guessed = (np.bincount(one + 1, minlength=size) / count for one in (truth, guess))
+    spread = (1 - true @ true) * (1 - guessed @ guessed)
+    return float((np.mean(truth == guess) - true @ guessed) / spread**0.5) if spread > 0 else 0.0
+
+
+def ece(happened: Array, probability: Array, bins: int = 15) -> float:
+    """Return the mean gap between probability and frequency, over bins of equal width."""
+    which = np.minimum(np.nan_to_num(probability) * bins, bins - 1).astype(np.intp)
+    return float(np.abs(np.bincount(which, happened - probability)).sum() / len(which))
+
+
 def _beaten_by(positive: Array, scores: Array) -> tuple[Array, Array]:
     """For each positive in rising order: how many negatives score higher, and how many the same."""
     negatives, positives = np.sort(scores[~positive]), np.sort(scores[positive])

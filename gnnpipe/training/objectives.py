@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import expit, softmax
 from torch import Tensor, nn
 
 from gnnpipe.data.schema import LabelKind, Labels
@@ -20,7 +21,7 @@ from gnnpipe.training import metrics
 Metric = Callable[[Array, Array], float]
 Reduction = Literal["mean", "none"]
 
-LOWER_IS_BETTER = ("rmse", "mae")
+LOWER_IS_BETTER = ("rmse", "mae", "ece")
 MAX_CLASSES = 10_000
 # Below this share of the smaller of two classes, accuracy mostly measures the imbalance.
 _RARE = 0.3
@@ -113,6 +114,8 @@ class Classification(Objective):
         self.metrics = {
             "accuracy": lambda truth, out: float(np.mean(truth == choice(out))),
             "f1_macro": lambda truth, out: metrics.f1_macro(truth, choice(out)),
+            "mcc": lambda truth, out: metrics.mcc(truth, choice(out)),
+            "ece": lambda truth, out: metrics.ece(*forecasts(truth, out)),
         }
         if labels.outputs == 1:
             ranking: dict[str, Metric] = {
@@ -167,6 +170,13 @@ def choice(out: Array) -> Array:
     return chosen
 
 
+def forecasts(truth: Array, out: Array) -> tuple[Array, Array]:
+    """Return whether a class was true, and its probability: the second of two, else the likeliest."""
+    if out.shape[1] == 1:
+        return truth == 1, expit(out[:, 0])
+    return truth == choice(out), softmax(out, axis=1).max(axis=1)
+
+
 class Regression(Objective):
     """Squared error on standardised targets. Metrics are in the labels' units."""
 
@@ -209,6 +219,8 @@ class Multilabel(Objective):
             "ap": _per_column(lambda truth, out: metrics.average_precision(truth == 1, out)),
             "f1_macro": _per_column(_f1),
             "accuracy": _per_column(lambda truth, out: np.mean((truth == 1) == (out > 0))),
+            "mcc": _per_column(lambda truth, out: metrics.mcc(truth == 1, out > 0)),
+            "ece": _per_column(lambda truth, out: metrics.ece(truth == 1, expit(out))),
         }
 
     @staticmethod

@@ -25,8 +25,12 @@ def score(objective, labels, out):
 def test_classification_matches_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     y, out = rng.integers(2, size=200), rng.normal(size=(200, 1)).round(seed)
+    probability = torch.tensor(out[:, 0]).sigmoid().numpy()
+    bins = np.digitize(probability, np.linspace(0, 1, 16))
     assert score(fit(y), y, out) == pytest.approx(
         {
+            "mcc": sk.matthews_corrcoef(y, out > 0),
+            "ece": sum(abs((y - probability)[bins == k].sum()) for k in set(bins)) / len(y),
             "accuracy": sk.accuracy_score(y, out > 0),
             "f1_macro": sk.f1_score(y, out > 0, average="macro"),
             "auroc": sk.roc_auc_score(y, out),
@@ -36,6 +40,7 @@ def test_classification_matches_scikit_learn(seed):
     y, out = rng.integers(6, size=30), rng.normal(size=(30, 7))
     found = score(fit(np.arange(7), whole=True), y, out)
     assert found["f1_macro"] == pytest.approx(sk.f1_score(y, out.argmax(1), average="macro"))
+    assert found["mcc"] == pytest.approx(sk.matthews_corrcoef(y, out.argmax(1)))
 
 
 def test_regression_is_scored_in_the_labels_units_without_the_missing():
