@@ -31,7 +31,8 @@ class LinkTask(PairTask):
         supervision: `fresh` hides and supervises a new `share` of the training links each step,
             `fixed` sets one such share aside for good, and `all` supervises the message edges.
         match_unlinked: Whether a negative has an end with no visible edge just where its link has.
-        test_sees_val: Whether validation links carry messages at the test stage.
+        test_sees_val: Whether validation links carry messages at the test stage. With `auto`
+            they do on a bipartite graph, so that a user is never recommended one of them.
     """
 
     level = "link"
@@ -43,7 +44,7 @@ class LinkTask(PairTask):
     eval_negatives: Hardness
     eval_negatives_per_link: Count
     match_unlinked: bool
-    test_sees_val: bool
+    test_sees_val: bool | Literal["auto"]
     seed: Seed
 
     def split_items(self, dataset: Dataset, setting: SplitSetting) -> SplitItems:
@@ -92,8 +93,10 @@ class LinkTask(PairTask):
     def pick_scored(self, ids: Array, rng: np.random.Generator) -> Array:
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
 
-    def hides_links(self, stage: Stage) -> tuple[Stage, ...]:
-        return ("test",) if stage == "test" and self.test_sees_val else ("val", "test")
+    def hides_links(self, stage: Stage, graph: Graph) -> tuple[Stage, ...]:
+        is_bipartite = graph.node_type is not None
+        sees_val = is_bipartite if self.test_sees_val == "auto" else self.test_sees_val
+        return ("test",) if stage == "test" and sees_val else ("val", "test")
 
     def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
         if _brings_negatives(dataset):

@@ -10,7 +10,7 @@ import numpy as np
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.lookup import find_examples
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Level, distinct, rows
+from gnnpipe.graph import Graph, Level, distinct, rows
 from gnnpipe.hints import Array
 from gnnpipe.splits.methods import SplitItems
 from gnnpipe.splits.settings import SplitSetting
@@ -112,7 +112,7 @@ class Task(ABC):
         """Return which of the examples in a held-out graph or region are scored."""
         return ids
 
-    def hides_links(self, stage: Stage) -> tuple[Stage, ...]:
+    def hides_links(self, stage: Stage, graph: Graph) -> tuple[Stage, ...]:
         """Return the parts whose examples are edges that a stage's graph must not have."""
         return ()
 

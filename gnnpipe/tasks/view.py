@@ -92,6 +92,16 @@ class View:
     nodes: Array | None = None
     fitted_nodes: Array | None = None
 
+    @property
+    def recommends(self) -> bool:
+        """Whether this training view's job is to rank all items for each user.
+
+        That is link prediction on one bipartite graph, unless it is split by time or the data
+        lists its own non-links.
+        """
+        is_bipartite = self.graph.node_type is not None and self.graph.num_graphs == 1
+        return is_bipartite and isinstance(self.negatives, NegativeSampler)
+
     def in_dataset(self, nodes: Array) -> Array:
         """Return the dataset's ids of this view's nodes. -1 stays -1."""
         return nodes if self.nodes is None else np.where(nodes < 0, -1, self.nodes[nodes])
@@ -125,12 +135,23 @@ class View:
         return self.history.label_times(self.known.time)
 
     @cached_property
+    def edge_times(self) -> Timeline:
+        """When each node of `graph` gains an edge."""
+        graph = self.graph
+        return Timeline(graph.edges.ravel(), graph.complete_at.repeat(2), graph.num_nodes)
+
+    @cached_property
     def changes(self) -> Timeline:
         """When each node of `inputs` gains an edge or a label. Its features change only then."""
         graph, labelled = self.inputs, self.inputs.ids_from(self.graph, self.known.anchors)
         owner = np.concatenate([graph.edges.ravel(), labelled.ravel()])
         time = np.append(graph.complete_at.repeat(2), self.label_times.repeat(labelled.shape[1]))
         return Timeline(owner, time, graph.num_nodes)
+
+    @cached_property
+    def degrees(self) -> Array:
+        """Each node's number of edges in `graph`, whatever their direction or time."""
+        return np.bincount(self.graph.edges.ravel(), minlength=self.graph.num_nodes)
 
     @cached_property
     def owner(self) -> Array:
@@ -187,6 +208,21 @@ class BatchPlan:
     dated_columns: tuple[tuple[int, Columns], ...] = ()
     seed: int = 0
     repeats: bool = False
+
+    def degrees(self) -> Array:
+        """Return [examples, 2]: how many edges each pair sees at each of its ends."""
+        view, ends = self.view, self.examples.anchors
+        graph, degrees = view.graph, view.degrees
+        if view.history is not None:
+            return (
+                view.edge_times.counts(ends.ravel(), view.cutoffs(self.examples).repeat(2))
+                .reshape(-1, 2)
+                .astype(np.float32)
+            )
+        if self.hidden is not None:
+            hidden = graph.edges[graph.joins(self.hidden)]
+            degrees = degrees - np.bincount(hidden.ravel(), minlength=graph.num_nodes)
+        return degrees[ends].astype(np.float32)
 
     def features(self, at: NodesAt | None) -> Loaded:
         """Return the input rows of some nodes, or of all."""

@@ -78,3 +78,14 @@ def ranks_among_own(number: Array, scores: Array) -> Array:
 def r2(truth: Array, guess: Array) -> float:
     spread = truth.var()
     return float(1 - np.square(truth - guess).mean() / spread) if spread > 0 else np.nan
+
+
+def recall(is_hit: Array, wanted: Array) -> float:
+    """Return the mean share of a user's `wanted` items in their list. `is_hit` is [users, K]."""
+    return float((is_hit.sum(axis=1) / wanted).mean())
+
+
+def ndcg(is_hit: Array, wanted: Array) -> float:
+    """Return the mean gain of a user's hits, 1 / log2(1 + rank) each, as a share of the most possible."""
+    gain = 1 / np.log2(np.arange(is_hit.shape[1]) + 2)
+    return float((is_hit @ gain / gain.cumsum()[wanted.clip(max=len(gain)) - 1]).mean())

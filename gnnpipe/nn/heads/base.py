@@ -15,15 +15,28 @@ class Head(nn.Module):
 
     Attributes:
         reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
+        reads_degrees: Whether it needs `Batch.degrees`.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, if it reads them.
         encoder_predicts: Whether the encoder's last layer must give the outputs itself.
         ignores_padding: Whether a blank graph at the end of a batch changes nothing for the others.
     """
 
     reads_common_neighbors = False
+    reads_degrees = False
     colour_rounds = 0
     encoder_predicts = False
     ignores_padding = False
+
+
+class Factorized(Head):
+    """A head whose score is a dot product, so that one matrix product ranks all pairs."""
+
+    def factors(self, h: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `sources` and `targets`, such that u->v scores `sources[u] @ targets[v]`.
+
+        `degrees` is [rows], each node's number of links.
+        """
+        raise NotImplementedError
 
 
 class ReluDropout(nn.Dropout):

@@ -7,7 +7,7 @@ from gnnpipe import ops
 from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Rate
-from gnnpipe.nn.heads.base import Head, mlp
+from gnnpipe.nn.heads.base import Factorized, Head, mlp
 from gnnpipe.nn.layers import Linear
 from gnnpipe.ops import CSR
 from gnnpipe.ops.checks import check_row_ids
@@ -33,7 +33,7 @@ class Concat(Head):
         )
 
 
-class Dot(Head):
+class Dot(Factorized):
     """y = h_u . h_v."""
 
     def __init__(self, width: int, schema: Schema) -> None:
@@ -43,6 +43,9 @@ class Dot(Head):
                 f"head=dot has one output, and these labels need {schema.labels.outputs}. "
                 "Use head=bilinear, hadamard, concat or common_neighbors."
             )
+
+    def factors(self, h: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        return h, h
 
     def forward(self, h: Tensor, batch: Batch) -> Tensor:
         assert batch.anchors is not None

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from gnnpipe.console import in_chunks, say
-from gnnpipe.graph import Graph
 from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
-from gnnpipe.nn.heads.base import Head
-from gnnpipe.nn.heads.pair import Dot
+from gnnpipe.nn.heads.base import Factorized, Head
 from gnnpipe.ops import CSR, linear
 from gnnpipe.sampling.batch import Batch
 from gnnpipe.sampling.common_neighbors import shared_in_view
@@ -25,32 +24,36 @@ EXACT_PAIRS = 50_000_000
 _SHORTLIST, _CELLS, _PAIRS = 200, 1 << 22, 1 << 17
 
 
-@torch.no_grad()
 def top_links(head: Head, h: Tensor, view: View, count: int) -> tuple[Array, Array, Array]:
-    """Return each node's best `count` new links: pairs [links, 2], ranks from 1, and scores.
-
-    Existing edges, self-loops and pairs within one side of a bipartite graph are excluded.
-    """
-    graph = view.graph
-    exact = int(np.square(graph.sizes).sum()) <= EXACT_PAIRS
-    if not exact and not isinstance(head, Dot):
+    """Return each source's best `count` new links: pairs [links, 2], ranks from 1, and scores."""
+    candidates = Candidates(view)
+    if not candidates.are_few and not isinstance(head, Factorized):
         say(
             f"Each node's candidates are the {max(count, _SHORTLIST)} with the nearest embeddings, "
             "and as many with the most paths to it."
         )
-    candidates, found = _Candidates(replace(graph, weight=None)), []
-    runs = list(_runs(graph))
+    return best_candidates(head, h, candidates, count, candidates.sources)
+
+
+@torch.no_grad()
+def best_candidates(
+    head: Head, h: Tensor, candidates: "Candidates", count: int, nodes: Array
+) -> tuple[Array, Array, Array]:
+    """Return `top_links` for the sorted source `nodes` only."""
+    degrees = torch.from_numpy(candidates.view.degrees).to(h)
+    left, right = head.factors(h, degrees) if isinstance(head, Factorized) else (h, h)
+    runs, found = list(candidates.runs(nodes)), []
     for chunk in in_chunks("Ranking links", len(runs)):
         for sources, among in runs[chunk]:
-            scores = candidates.allowed(linear(h[among], h[sources]).T, sources, among)
-            if isinstance(head, Dot):
+            scores = candidates.allowed(linear(right[among], left[sources]).T, sources, among)
+            if isinstance(head, Factorized):
                 best, targets = _top(scores, count)
             else:
-                listed = candidates.listed(scores, sources, among, None if exact else count)
+                listed = candidates.listed(scores, sources, among, count)
                 row, place = np.nonzero(listed >= 0)
                 pairs = np.stack([sources[row], among.start + listed[row, place]], axis=1)
                 scores = torch.full(listed.shape, -torch.inf)
-                scores[row, place] = _score(head, h, view, pairs)
+                scores[row, place] = _score(head, h, candidates.view, pairs)
                 best, places = _top(scores, count)
                 targets = np.take_along_axis(listed, places, axis=1)
             row, rank = np.nonzero(best > -np.inf)
@@ -60,40 +63,61 @@ def top_links(head: Head, h: Tensor, view: View, count: int) -> tuple[Array, Arr
     return pairs, ranks, values
 
 
-def _runs(graph: Graph) -> Iterator[tuple[Array, slice]]:
-    """Yield chunks of source nodes, each with the slice of all nodes in their graph."""
-    height = max(16, _CELLS // int(graph.sizes.max()) // 16 * 16)
-    for low, high in pairwise(graph.node_ptr):
-        sources = np.arange(low, high)
-        if graph.node_type is not None:
-            sources = sources[graph.node_type[sources] == 0]
-        for at in range(0, len(sources), height):
-            yield sources[at : at + height], slice(low, high)
+class Candidates:
+    """The pairs that could be new links: those within one graph that are no edge and no loop.
 
+    On a bipartite graph they run from the first side to the second.
 
-class _Candidates:
-    def __init__(self, graph: Graph) -> None:
+    Attributes:
+        most_targets: The largest number of targets in one graph.
+        are_few: Whether a head can be asked to score them all.
+    """
+
+    def __init__(self, view: View) -> None:
+        self.view, self.graph = view, replace(view.graph, weight=None)
+        graph, nodes = self.graph, np.arange(view.graph.num_nodes)
         self.side, self.linked = graph.node_type, incoming(graph).T.tocsr()
-        self.near = incoming(graph.undirected).astype(np.float32)
+        self.sources, self.targets = (
+            (nodes, nodes) if self.side is None else (nodes[self.side == 0], nodes[self.side != 0])
+        )
+        sources, targets = (
+            np.diff(ids.searchsorted(graph.node_ptr)) for ids in (self.sources, self.targets)
+        )
+        self.most_targets = max(1, int(targets.max()))
+        self.are_few = bool(sources @ targets <= EXACT_PAIRS)
+
+    def runs(self, nodes: Array) -> Iterator[tuple[Array, slice]]:
+        """Yield chunks of the sorted `nodes`, each with a slice that covers its graph's targets."""
+        height = max(16, _CELLS // self.most_targets // 16 * 16)
+        per_graph = (
+            np.split(ids, ids.searchsorted(self.graph.node_ptr[1:-1]))
+            for ids in (nodes, self.targets)
+        )
+        for sources, targets in zip(*per_graph, strict=True):
+            for at in range(0, len(sources) if len(targets) else 0, height):
+                yield sources[at : at + height], slice(targets[0], targets[-1] + 1)
 
     def allowed(self, scores: Tensor, sources: Array, among: slice) -> Tensor:
         """Set the scores of existing edges, self-loops and same-side pairs to -inf, in place."""
-        row, target = self.linked[sources].tocoo().coords
-        scores[row, target - among.start] = -torch.inf
-        scores[np.arange(len(sources)), sources - among.start] = -torch.inf
-        if self.side is not None:
-            scores.masked_fill_(
-                torch.from_numpy(self.side[among] == 0).to(scores.device), -torch.inf
-            )
+        row, target = self.linked[sources][:, among].tocoo().coords
+        scores[row, target] = -torch.inf
+        if self.side is None:
+            scores[np.arange(len(sources)), sources - among.start] = -torch.inf
+        else:
+            scores[:, np.flatnonzero(self.side[among] == 0)] = -torch.inf
         return scores
 
-    def listed(self, scores: Tensor, sources: Array, among: slice, count: int | None) -> Array:
+    @cached_property
+    def near(self) -> sp.csr_array:
+        return incoming(self.graph.undirected).astype(np.float32)
+
+    def listed(self, scores: Tensor, sources: Array, among: slice, count: int) -> Array:
         """Return each source's shortlist of targets for the head to score, with -1 in unused slots.
 
-        It joins the best by `scores` and by number of short paths. If `count` is None, it holds all
-        allowed targets.
+        It joins the best by `scores` and by number of short paths. If the candidates are few, it
+        holds them all.
         """
-        if count is None:
+        if self.are_few:
             return np.where((scores > -torch.inf).cpu(), np.arange(scores.shape[1]), -1)
         paths = self.near[sources] @ self.near
         paths = (paths if self.side is None else paths @ self.near).toarray()[:, among]
