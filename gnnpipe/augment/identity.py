@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from gnnpipe.augment.base import Augment
+from gnnpipe.augment.new_nodes import NodeTable, training_rows
 from gnnpipe.graph import Graph, join_columns
 from gnnpipe.hints import Arrays
 
@@ -21,12 +21,13 @@ class Constant(Augment):
 
 
 @dataclass
-class NodeId(Augment):
-    """Adds one-hot node ids. They are sparse, so the first layer acts as an embedding look-up."""
+class NodeId(NodeTable):
+    """Adds one-hot node ids. They are sparse, so the first layer acts as an embedding look-up.
+
+    A node that joins after training gets the mean of its neighbours' ids.
+    """
 
     reads_edges = False
-    tied_to_nodes = True
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
-        ids = sp.csr_array(sp.eye_array(graph.num_nodes, dtype=np.float32))
-        return graph.with_x(join_columns(graph.x, ids))
+        return graph.with_x(join_columns(graph.x, training_rows(graph, state)))
