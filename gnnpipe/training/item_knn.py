@@ -20,12 +20,10 @@ _SHRINKAGE = 10
 _CELLS = 1 << 24
 
 
-def item_similarity_baseline(
-    views: dict[Stage, View], objective: Objective, k: int
-) -> dict[str, Any]:
+def item_knn_baseline(views: dict[Stage, View], objective: Objective, k: int) -> dict[str, Any]:
     """Return the baseline's name, and its scores from the links that each stage may see."""
     scores = {stage: _score(views[stage], objective, k) for stage in ("val", "test")}
-    return {"name": "item_similarity", **scores}
+    return {"name": "item_knn", **scores}
 
 
 def similar_items(history: sp.csr_array) -> sp.csr_array:
