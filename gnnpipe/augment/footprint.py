@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gnnpipe.graph import Graph
+from gnnpipe.tasks.task import Views
 from gnnpipe.tasks.view import View
 
 _FANOUTS = ((15, 10), (10, 5), (5, 3), (2,))
@@ -40,32 +41,42 @@ def evaluation_bytes(graph: Graph, hidden: int) -> int:
     return 4 * 2 * graph.num_nodes * hidden
 
 
-def settings_within(
-    room: float, view: View, hidden: int, layers: int, tried: int | None, sampled: bool
+def advice_within(
+    room: float, views: Views, hidden: int, layers: int, tried: int | None, sampled: bool
 ) -> str:
-    """Return command-line settings that should make training fit in `room` bytes.
+    """Return a sentence on how to make training fit in `room` bytes.
 
     `tried` is a batch size that did not fit, and `sampled` says whether it used sampling.
     """
-    graph = view.inputs
-    if graph.num_graphs > 1:
-        each = (
-            full_batch_bytes(graph, hidden, layers) + output_bytes(view, len(view.examples))
-        ) / graph.num_graphs
-        size = min(room / each, (tried or graph.num_graphs) / 2)
-        return f"trainer.batch_size={max(1, int(size))}"
+    view = views["train"][-1]
+    # A held-out part's outputs are scored together, whatever the size of a batch.
+    held_out = max(sum(len(part.examples) for part in views[stage]) for stage in ("val", "test"))
+    if (least := output_bytes(view, held_out)) > room:
+        return (
+            f"Smaller batches would not help, since scoring {held_out:,} held-out examples takes "
+            f"about {least / 1e9:.1f} GB beside the data. Allow more memory, or hold out fewer "
+            "with split.ratios."
+        )
+    if (graphs := view.inputs.num_graphs) > 1:
+        whole = full_batch_bytes(view.inputs, hidden, layers) + output_bytes(
+            view, len(view.examples)
+        )
+        size = min(room / whole * graphs, (tried or graphs) / 2)
+        return f"These settings should fit: trainer.batch_size={max(1, int(size))}"
     largest = min(1024, tried // 2) if tried and sampled else 1024
-    ends = view.examples.anchors.shape[1]
+    return f"These settings should fit: {_sampling_within(room, view, hidden, layers, largest)}"
+
+
+def _sampling_within(room: float, view: View, hidden: int, layers: int, largest: int) -> str:
+    """Return the arguments for the largest fanouts and batches, up to `largest`, that fit."""
+    graph, ends = view.inputs, view.examples.anchors.shape[1]
+
+    def fits(size: int, fanouts: Sequence[int]) -> bool:
+        step = step_bytes(graph, hidden, layers, ends * size, fanouts)
+        return step + output_bytes(view, size) <= room
+
     options = [(largest >> k or 1, fanouts) for fanouts in _FANOUTS for k in range(5)]
-    size, fanouts = next(
-        (
-            (size, fanouts)
-            for size, fanouts in options
-            if step_bytes(graph, hidden, layers, ends * size, fanouts) + output_bytes(view, size)
-            <= room
-        ),
-        options[-1],
-    )
+    size, fanouts = next((found for found in options if fits(*found)), options[-1])
     narrower = hidden
     while narrower > 1 and evaluation_bytes(graph, narrower) > room:
         narrower //= 2
