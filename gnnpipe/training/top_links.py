@@ -80,9 +80,8 @@ class Candidates:
         self.sources, self.targets = (
             (nodes, nodes) if self.side is None else (nodes[self.side == 0], nodes[self.side != 0])
         )
-        sources, targets = (
-            np.diff(ids.searchsorted(graph.node_ptr)) for ids in (self.sources, self.targets)
-        )
+        sources = np.diff(self.sources.searchsorted(graph.node_ptr))
+        targets = np.diff(self.targets.searchsorted(graph.node_ptr))
         self.most_targets = max(1, int(targets.max()))
         self.are_few = bool(sources @ targets <= EXACT_PAIRS)
 
