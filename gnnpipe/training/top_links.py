@@ -88,13 +88,14 @@ class Candidates:
     def runs(self, nodes: Array) -> Iterator[tuple[Array, slice]]:
         """Yield chunks of the sorted `nodes`, each with a slice that covers its graph's targets."""
         height = max(16, _CELLS // self.most_targets // 16 * 16)
-        per_graph = (
-            np.split(ids, ids.searchsorted(self.graph.node_ptr[1:-1]))
-            for ids in (nodes, self.targets)
-        )
-        for sources, targets in zip(*per_graph, strict=True):
+        for sources, targets in zip(
+            self._by_graph(nodes), self._by_graph(self.targets), strict=True
+        ):
             for at in range(0, len(sources) if len(targets) else 0, height):
                 yield sources[at : at + height], slice(targets[0], targets[-1] + 1)
+
+    def _by_graph(self, nodes: Array) -> list[Array]:
+        return np.split(nodes, nodes.searchsorted(self.graph.node_ptr[1:-1]))
 
     def allowed(self, scores: Tensor, sources: Array, among: slice) -> Tensor:
         """Set the scores of existing edges, self-loops and same-side pairs to -inf, in place."""
