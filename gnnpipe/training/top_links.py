@@ -77,9 +77,8 @@ class Candidates:
         self.view, self.graph = view, replace(view.graph, weight=None)
         graph, nodes = self.graph, np.arange(view.graph.num_nodes)
         self.side, self.linked = graph.node_type, incoming(graph).T.tocsr()
-        self.sources, self.targets = (
-            (nodes, nodes) if self.side is None else (nodes[self.side == 0], nodes[self.side != 0])
-        )
+        self.sources: Array = nodes if self.side is None else nodes[self.side == 0]
+        self.targets: Array = nodes if self.side is None else nodes[self.side != 0]
         sources = np.diff(self.sources.searchsorted(graph.node_ptr))
         targets = np.diff(self.targets.searchsorted(graph.node_ptr))
         self.most_targets = max(1, int(targets.max()))
