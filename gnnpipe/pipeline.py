@@ -18,8 +18,9 @@ from torch.optim import SGD, Adam, AdamW
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
 from gnnpipe.augment.evidence import Evidence
-from gnnpipe.augment.footprint import settings_within
+from gnnpipe.augment.footprint import advice_within
 from gnnpipe.augment.model_advice import ModelAdvice, advise_model
+from gnnpipe.augment.new_nodes import record_nodes
 from gnnpipe.augment.transform import as_augment
 from gnnpipe.config import Config, auto_keys, bind, locate, option, with_choices
 from gnnpipe.config.auto import USUAL_VALUES
@@ -28,7 +29,7 @@ from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.reading import read_dataset
 from gnnpipe.data.schema import Schema
 from gnnpipe.data.store import Store
-from gnnpipe.errors import UserError, unknown
+from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import Cache
 from gnnpipe.hints import Count, NonNegative, Seed
 from gnnpipe.nn.encoder import Stack
@@ -44,10 +45,12 @@ from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.fast_paths import check_replayable, fast_paths
 from gnnpipe.training.flat import flatten
+from gnnpipe.training.item_knn import item_knn_baseline
 from gnnpipe.training.learner import Learner, Scores
 from gnnpipe.training.loop import Epoch, Progress, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 from gnnpipe.training.ranks import Ranks
+from gnnpipe.training.recommending import checkpoint_metric, list_length, with_top_k
 from gnnpipe.training.runtime import Runtime, Switch, pick_device, reusing_memory
 
 
@@ -205,6 +208,7 @@ class Pipeline:
                 else views["train"]
             )
             chain.fit(train)
+            record_nodes(chain, dataset, train.graph)
             ready = {
                 stage: chain.apply(train if stage == "train" else views[stage]) for stage in views
             }
@@ -229,6 +233,8 @@ class Pipeline:
     def baseline(self, dataset: Dataset, fold: Fold, metric: str) -> dict[str, Any]:
         views, objective, _ = self.hide(dataset, fold)
         key = dataset, fold, self.objective, metric
+        if k := list_length(metric):
+            return self.memo.get("baseline", key, lambda: item_knn_baseline(views, objective, k))
         return self.memo.get("baseline", key, lambda: best_baseline(views, objective, metric))
 
     def chain(self, augment: Config) -> Chain:
@@ -278,11 +284,9 @@ class Pipeline:
         objective = _objective_options(settings).build(prepared.schema.labels).to(self.device)
         if is_timed:
             self.check_timed(model)
-        metric = (
-            next(iter(objective.metrics)) if self.options.metric == "auto" else self.options.metric
+        metric = checkpoint_metric(
+            self.options.metric, objective, model, prepared.views["train"][0]
         )
-        if metric not in objective.metrics:
-            raise unknown("metric", metric, objective.metrics)
         fused = self.device.type in ("cpu", "cuda")
         # Other optimisers may treat a matrix as a matrix.
         elementwise = locate(settings["optimizer"], "optimizer") in (Adam, AdamW, SGD)
@@ -310,8 +314,9 @@ class Pipeline:
         with self._running(prepared):
             loaders = self.loaders(views, prepared.chain, needs)
             with fast_paths(self.runtime, learner, loaders["train"]) as (fast, train):
-                self.trainer.fit(fast, train, loaders["val"], progress, report)
-            del fast, train
+                val = with_top_k(loaders["val"], learner.metric, samples_users=True)
+                self.trainer.fit(fast, train, val, progress, report)
+            del fast, train, val
             if not scores_test:
                 return {"val": progress.best.val}
             scored: dict[str, Loader] = {"val": loaders["val"], "test": loaders["test"]}
@@ -322,7 +327,10 @@ class Pipeline:
                     "test"
                 ]
             return {
-                name: learner.evaluate(scored[name], learner.objective.metrics) for name in scored
+                name: learner.evaluate(
+                    with_top_k(loader, learner.metric), learner.objective.metrics
+                )
+                for name, loader in scored.items()
             }
 
     def batch_size(self, chain: Chain) -> int | None:
@@ -340,11 +348,11 @@ class Pipeline:
     @contextmanager
     def _running(self, prepared: Prepared) -> Iterator[None]:
         """The runtime's switches, and settings that would fit if memory runs out."""
-        graph, chain = prepared.views["train"][-1].inputs, prepared.chain
+        views, chain = prepared.views, prepared.chain
         _, stack, _ = _model_parts(self.settings(prepared.schema))
         tried = stack.hidden, stack.layers, self.batch_size(chain), bool(chain.sampler)
         with (
-            self.runtime.explaining_memory(lambda room: settings_within(room, graph, *tried)),
+            self.runtime.explaining_memory(lambda room: advice_within(room, views, *tried)),
             self.runtime.computing(),
         ):
             yield

@@ -30,7 +30,7 @@ PAIR_HEADS = ["concat", "dot", "bilinear", "hadamard", "common_neighbors"]
 HEADS = {
     "node": ["linear", "mlp", "identity"],
     "edge": PAIR_HEADS,
-    "link": PAIR_HEADS,
+    "link": [*PAIR_HEADS, "cosine", "auto"],
     "graph": ["mean", "max", "sum", "attention", "hierarchical", "diffpool"],
 }
 TASKS_AND_SETTINGS = [(task, setting) for task in SETTINGS for setting in SETTINGS[task]]

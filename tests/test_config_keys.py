@@ -96,6 +96,8 @@ LINKS -> task.eval_negatives=hard task.eval_negatives_per_link=2 task.test_sees_
 LINKS -> task.seed=1 objective.hits=[3] {MLP}
 LINKS split.ratios=[0.1,0.4,0.5] -> task.match_unlinked=false
 LINKS head=hadamard -> {MLP}
+LINKS head=common_neighbors -> {MLP}
+LINKS head=cosine -> head.scale=2 head.popularity=0 head.candidates=3 encoder.light=true
 GRAPHS -> dataset.graphs=40 dataset.labels=regression dataset.seed=1 head.how=max {MLP}
 GRAPHS head=mean -> head.how=sum {MLP}
 GRAPHS head=max -> head.how=sum {MLP}
@@ -166,6 +168,8 @@ NODES augment=[subgraph_sampling] .nodes=40 -> .clusters=2
 NODES augment=[subgraph_sampling] .nodes=40 .method=cluster -> .walk_length=5
 NODES augment=[known_labels] -> .ends=false
 LINKS -> objective.balance=true dataset.labels=regression
+LINKS encoder.light=true -> encoder.norm=layer encoder.activation=tanh encoder.dropout=0.1
+EDGES task=link dataset.bipartite=true -> head.hidden=5 head.layers=3 head.dropout=0.4
 LINKS task.supervision=all -> task.share=0.5
 LINKS augment=[degree] task.supervision=fixed -> task.supervision=fresh
 LINKS split=inductive split.ratios=[0.4,0.3,0.3] -> task.test_sees_val=true
@@ -198,6 +202,7 @@ train -m NODES seed=0,1 -> run_dir=other
 train -m NODES run_dir=swept -> resume=true
 predict run_dir=run -> run_dir=foreign output=other.parquet fit=1 pairs=pairs.csv top_k=2
 predict run_dir=run -> embeddings=true quiet=true
+predict run_dir=run top_k=2 -> part=val
 predict run_dir=foreign -> trust=true
 report run_dir=swept -> run_dir=nowhere output=other.html
 report run_dir=foreign -> trust=true

@@ -1,1 +1,2 @@
-_target_: gnnpipe.nn.layers.GCN
+_target_: gnnpipe.nn.light.gcn
+light: auto

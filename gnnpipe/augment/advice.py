@@ -5,7 +5,7 @@ from typing import Any
 
 from gnnpipe.augment.chain import misfit
 from gnnpipe.augment.evidence import SMALL_EDGES, Evidence
-from gnnpipe.augment.footprint import full_batch_bytes
+from gnnpipe.augment.footprint import full_batch_bytes, output_bytes
 from gnnpipe.augment.robust_scale import badly_scaled
 from gnnpipe.graph.algorithms import cycles
 from gnnpipe.graph.algorithms.simple import Simple
@@ -48,9 +48,13 @@ class Advisor:
         graph, single = view.graph, view.graph.num_graphs == 1
         degree = graph.num_entries / graph.num_nodes
         small, featureless = graph.num_edges <= SMALL_EDGES, graph.x.shape[1] == 0
-        gigabytes = full_batch_bytes(graph, hidden, layers) / 1e9
+        gigabytes = (
+            full_batch_bytes(graph, hidden, layers) + output_bytes(view, len(view.examples))
+        ) / 1e9
 
         advice = _features(views, fold, small) if featureless else _scaling(view)
+        if view.recommends and not featureless and not misfit(views, fold, reads_edges=False):
+            advice.append(Advice("node_id", "recommending: features miss most of who likes what"))
         if view.history is not None:
             # A timed model reads only a few latest edges, so size and density do not matter.
             return advice + (

@@ -8,6 +8,7 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from gnnpipe.augment.base import Augment, over_budget
+from gnnpipe.augment.new_nodes import NodeTable, training_rows
 from gnnpipe.console import say
 from gnnpipe.graph import Graph, join_columns
 from gnnpipe.graph.algorithms import centrality, cycles, graphlets, spectral, walks
@@ -246,10 +247,8 @@ class RandomWalk(Structural):
 
 
 @dataclass
-class Spectral(Structural):
+class Spectral(Structural, NodeTable):
     """Adds Laplacian eigenvectors, computed on the training graph and reused in every stage."""
-
-    tied_to_nodes = True
 
     dimensions: Count
     regularize: NonNegative = 0
@@ -264,4 +263,4 @@ class Spectral(Structural):
         return {"table": np.clip(table, -5, 5)}
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
-        return graph.with_x(join_columns(graph.x, state["table"]))
+        return graph.with_x(join_columns(graph.x, training_rows(graph, state) @ state["table"]))

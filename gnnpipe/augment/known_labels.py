@@ -18,6 +18,8 @@ from gnnpipe.tasks.view import BatchPlan, View
 # A node's mean label is shrunk towards the overall mean, as if it had this many more edges.
 _PRIOR_EDGES = 2
 _QUANTILES = 0.1, 0.5, 0.9
+# Beyond this many cells of one-hot labels, each class gets a random code of this width instead.
+_ONE_HOT_CELLS, _CODE_WIDTH = 10_000_000, 64
 
 
 @dataclass
@@ -44,6 +46,9 @@ class KnownLabels(StepAugment):
     def fit(self, view: View) -> Arrays:
         labels = view.examples.labels
         state = {"classes": np.array([labels.max() + 1 if labels.ndim == 1 else 0])}
+        if (classes := state["classes"][0]) > max(_CODE_WIDTH, _ONE_HOT_CELLS / len(labels)):
+            codes = np.random.default_rng(0).choice([-1, 1], (classes, _CODE_WIDTH))
+            state["codes"] = codes / np.sqrt(_CODE_WIDTH)
         if self.ends and view.level == "edge" and labels.shape[1:] == (1,):
             # Quantiles show that a node has some very low or high labels, which a mean hides.
             state["levels"] = np.unique(np.nanquantile(labels, _QUANTILES, method="lower"))
@@ -89,7 +94,9 @@ def _without_order(graph: Graph, pairs: Array, first: Array, second: Array) -> l
 def _label_rows(labels: Array, state: Arrays) -> Array:
     """Encode each label as a row that can be summed. The last column is 1, so its sum is a count."""
     classes = int(state["classes"][0])
-    if classes:
+    if "codes" in state:
+        values = [state["codes"][labels] * (labels[:, None] >= 0)]
+    elif classes:
         values = [labels[:, None] == np.arange(classes)]
     else:
         values = [np.nan_to_num(labels), ~np.isnan(labels)]

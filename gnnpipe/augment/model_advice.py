@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gnnpipe.augment.evidence import Evidence
+from gnnpipe.augment.evidence import SMALL_EDGES, Evidence
 from gnnpipe.config import Config
 from gnnpipe.data.schema import Schema
 
@@ -41,6 +41,8 @@ def advise_model(
     view = evidence.view
     if view.level == "graph":
         yield from _whole_graphs(evidence)
+    if view.recommends and config["names"]["head"] in ("auto", "cosine"):
+        yield from _recommending(evidence)
     if view.history is None and not (view.level == "link" and view.graph.node_type is not None):
         if evidence.can_probe:
             yield from _few_labels(evidence)
@@ -50,6 +52,12 @@ def advise_model(
         yield from _large_sums(evidence, config)
     if config["metric"] == "mae":
         yield ModelAdvice({"objective.loss": "l1"}, "it is what metric=mae measures")
+
+
+def _recommending(evidence: Evidence) -> Iterator[ModelAdvice]:
+    yield ModelAdvice({"encoder.light": True}, "recommending: smoothed embeddings rank best")
+    if evidence.view.graph.num_edges <= SMALL_EDGES:
+        yield ModelAdvice({"encoder.hidden": 128}, "recommending: room for many tastes")
 
 
 def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:

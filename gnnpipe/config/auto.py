@@ -11,9 +11,11 @@ from gnnpipe.config.registry import Config
 AUTO = "auto"
 # Each key that takes `auto`, with its value where no rule in `augment/model_advice.py` applies.
 USUAL_VALUES: dict[str, Any] = {
+    "encoder.hidden": 64,
     "encoder.layers": 2,
     "encoder.dropout": 0.5,
     "encoder.input_dropout": 0.0,
+    "encoder.light": False,
     "encoder.norm": None,
     "encoder.residual": True,
     "objective.loss": "mse",

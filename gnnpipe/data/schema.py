@@ -83,6 +83,7 @@ class Schema:
         example_features: Columns of the scored edges or graphs themselves, which skip the encoder.
         graph_size: The mean number of nodes in a training graph.
         choices: The value of each setting that the config leaves to `auto`, by its dotted key.
+        recommends: Whether the job is to rank items for users.
     """
 
     labels: Labels
@@ -96,6 +97,7 @@ class Schema:
     graph_size: float = 1.0
     graph_columns: tuple[Column, ...] = ()
     choices: dict[str, bool | int | float | str | None] = field(default_factory=dict, hash=False)
+    recommends: bool = False
 
     @property
     def columns(self) -> dict[str, tuple[Column, ...]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.new_nodes import follow_nodes
 from gnnpipe.config import Config
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.schema import Schema
@@ -92,12 +93,8 @@ class FittedModel:
                 f"The model scores each example from what came before it, so the data needs its "
                 f"'{name}'."
             )
-        tied = [name for name, step in self.chain.once.items() if step.tied_to_nodes]
-        if tied and not has_same_nodes:
-            raise UserError(
-                f"This model only fits the nodes that it was trained on, because it uses augment={tied[0]}. "
-                "For other nodes, train with split=inductive."
-            )
+        if not has_same_nodes:
+            follow_nodes(self.chain, dataset)
         return dataset
 
     def outputs(self, view: View) -> Array:

@@ -19,11 +19,11 @@ from gnnpipe.inference.ensemble import Ensemble
 from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.threshold import Threshold
-from gnnpipe.inference.top_links import top_links
-from gnnpipe.splits.split import STAGES
+from gnnpipe.splits.split import STAGES, Stage
 from gnnpipe.tasks.view import Examples, View
 from gnnpipe.tasks.visibility import Visibility
 from gnnpipe.training.encoding import encoded
+from gnnpipe.training.top_links import top_links
 
 
 class Predictor:
@@ -117,16 +117,21 @@ class Predictor:
         table = pd.concat([ids, pd.DataFrame(h).add_prefix("embedding_")], axis=1)
         return output.in_row_order(table, None if self.task.scores_pairs else self.dataset.rows)
 
-    def top_links(self, count: int) -> pd.DataFrame:
+    def top_links(self, count: int, part: Stage | None = None) -> pd.DataFrame:
+        """Return each source's best new links, given all edges or those that `part` saw."""
         if self.task.level != "link":
             raise UserError(f"top_k= is for task=link; this run has task={self.task.level}.")
-        view = self._view()
+        if part and (not self.is_own or self.visibility.is_timed):
+            raise UserError(
+                "part= needs the run's own data, and a split that is not by time. Remove it."
+            )
+        view = self._encoded(self.task.views(self.visibility)[part]) if part else self._view()
         h = self.fitted.node_embeddings(view)
         with self.fitted.pipeline.runtime.computing():
             pairs, rank, scores = top_links(self.fitted.model.head, h, view, count)
         estimate = self.ensemble.calibration.estimate(scores[:, None])
         values = {"rank": rank} | output.predictions(estimate, self.labels, ())
-        return output.id_columns(self.dataset, pairs, "link").assign(**values)
+        return output.id_columns(self.dataset, view.in_dataset(pairs), "link").assign(**values)
 
     def test_view(self) -> View:
         if not self.is_own:

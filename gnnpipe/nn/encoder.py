@@ -110,7 +110,8 @@ class Encoder(nn.Module):
                 width,
                 schema.edge_features,
             )
-            self.levels.append(StackLayer(layer, width_in, width, stack, last and stack.plain_last))
+            plain = bool(sample.is_plain) or (last and stack.plain_last)
+            self.levels.append(StackLayer(layer, width_in, width, stack, plain))
             width_in = width
         self.width = sum(widths) if stack.jk == "cat" else widths[-1]
         self.needs = ModelNeeds(

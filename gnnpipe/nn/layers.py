@@ -22,11 +22,13 @@ class Layer:
         reads_edges: False if it ignores the block.
         mixes_graphs: True if a target's output depends on nodes that no path joins it to.
         takes_raw: False if the input has to be mapped to the hidden width first.
+        is_plain: True if no norm, activation or dropout may follow it.
     """
 
     reads_edges = True
     mixes_graphs = False
     takes_raw = True
+    is_plain = False
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """PyG would generate code for a `propagate` that is never called, and leave it in /tmp."""

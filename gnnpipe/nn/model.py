@@ -45,6 +45,7 @@ class Model(nn.Module):
             self.encoder.needs,
             common_neighbors=self.head.reads_common_neighbors,
             colour_rounds=self.head.colour_rounds,
+            degrees=self.head.reads_degrees,
         )
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:

@@ -176,6 +176,16 @@ MOOT = (
         lambda run: run["names.head"] == "identity",
         "with head=identity, the last layer gives the outputs as they are",
     ),
+    Rule(
+        "encoder.norm encoder.activation encoder.dropout encoder.plain_last",
+        lambda run: run["names.encoder"] == "gcn" and run["encoder.light"],
+        "a light GCN only smooths. For layers with weights, set encoder.light=false",
+    ),
+    Rule(
+        "head.hidden head.layers head.dropout",
+        lambda run: run["names.head"] == "auto" and run.prepared.schema.recommends,
+        "for recommending, head=auto is cosine, which has no MLP. Choose head=hadamard",
+    ),
     Rule("encoder.jk", lambda run: run["encoder.layers"] == 1, "there is only one layer"),
     Rule(
         "encoder.norm encoder.activation",

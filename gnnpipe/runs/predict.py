@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from scipy.special import expit
@@ -33,6 +33,7 @@ class PredictOptions:
     positive: bool | int | float | str | None
     pairs: Path | None
     top_k: Count | None
+    part: Literal["val", "test"] | None
     embeddings: bool
     trust: bool
     quiet: bool
@@ -48,6 +49,8 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
     pairs = options.pairs if pairs is None else pairs
     if (pairs is not None) + bool(options.top_k) + options.embeddings > 1:
         raise UserError("Ask for one of pairs, top_k and embeddings at a time.")
+    if options.part and not options.top_k:
+        raise UserError("part= says which links top_k may see. Add top_k=10, or remove it.")
     needs_one_model = bool(options.top_k) or options.embeddings
     if options.threshold and needs_one_model:
         raise UserError("threshold= has no effect on top_k or embeddings. Remove it.")
@@ -74,7 +77,7 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
         if options.embeddings:
             table = predictor.embeddings()
         elif options.top_k:
-            table = predictor.top_links(options.top_k)
+            table = predictor.top_links(options.top_k, options.part)
         elif pairs is not None:
             table = predictor.given_pairs(pairs)
         else:

@@ -26,6 +26,7 @@ class ModelNeeds:
         batch_statistics: Whether training (not evaluation) mixes all rows, as BatchNorm does.
         common_neighbors: Whether `Batch.members` should list each pair's shared neighbours.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, or zero for none.
+        degrees: Whether `Batch.degrees` should be filled in.
     """
 
     layers: int
@@ -34,6 +35,7 @@ class ModelNeeds:
     batch_statistics: bool = False
     common_neighbors: bool = False
     colour_rounds: int = 0
+    degrees: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Batch:
             rows of that colour.
         all_targets: In distributed training, the labels of this step on all ranks.
         weight: [examples], how much each counts in the loss.
+        degrees: [examples, 2], the number of visible edges at each end of a pair.
         repeats: Whether this same object is reused in every epoch.
     """
 
@@ -86,6 +89,7 @@ class Batch:
     groups: CSR | None = None
     all_targets: Tensor | None = None
     weight: Tensor | None = None
+    degrees: Tensor | None = None
     repeats: bool = False
 
     def to(self, device: torch.device) -> Batch:

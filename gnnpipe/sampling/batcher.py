@@ -141,6 +141,7 @@ class BatchBuilder:
             target=torch.from_numpy(examples.labels),
             example_x=None if examples.x is None else torch.from_numpy(examples.x),
             weight=None if examples.weight is None else torch.from_numpy(examples.weight),
+            degrees=torch.from_numpy(plan.degrees()) if self.needs.degrees else None,
             repeats=plan.repeats,
             **head_inputs,
         )

@@ -127,7 +127,7 @@ class Visibility:
     def _static(self, stage: Stage, examples: Examples) -> View:
         graph, parts = self._undated, self.fold.examples
         known = self.scored("train")
-        if hidden := self.task.hides_links(stage):
+        if hidden := self.task.hides_links(stage, graph):
             held_out = np.concatenate([parts[part] for part in hidden])
             if self.benchmark:
                 graph = graph.keep_edges(np.delete(np.arange(graph.num_edges), held_out))

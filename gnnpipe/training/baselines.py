@@ -86,6 +86,8 @@ def _linear(
     """Yield ridge regressions on `inputs`, after each of `_ROUNDS` conjugate gradient iterations."""
     view, every = training, inputs(training)
     most = min(_ROWS, _MOST_CELLS * len(view.examples) // max(1, every.size) + 1)
+    # Each row has a target for every class.
+    most = min(most, _MOST_CELLS // 10 // labels.outputs)
     picked = np.random.default_rng(0).permutation(len(view.examples))[:most]
     x, y = every[picked], _targets(view.examples.labels[picked], labels)
     mean, prior = np.asarray(x.mean(axis=0), np.float32), y.mean(axis=0)
@@ -168,24 +170,33 @@ def _dated_sums(view: View, owners: Array, values: Array) -> RunningSums:
     return RunningSums(*given, view.graph.num_nodes)
 
 
+def _target_sums(groups: sp.csr_array, encoded: Array, labels: Labels) -> Array:
+    """Return `groups @ _targets(...)`, without a dense one-hot row for each label."""
+    if labels.kind != "classification" or labels.outputs == 1:
+        return groups @ _targets(encoded, labels)
+    # Class -1 is one that training never met.
+    return (groups @ incidence(encoded + 1, labels.outputs + 1)[1:].T).toarray()
+
+
 def _for_edges(training: View, labels: Labels) -> Candidates:
-    prior = _targets(training.examples.labels, labels).mean(axis=0)
+    count = len(training.examples)
+    prior = (
+        _target_sums(incidence(np.zeros(count, int), 1), training.examples.labels, labels)[0]
+        / count
+    )
 
     def endpoint_means(view: View) -> Array:
         """Predict the mean label plus each end's mean deviation from it, shrunk if it has few edges."""
-        ends, residuals = view.known.anchors, _targets(view.known.labels, labels) - prior
+        ends, known = view.known.anchors, view.known.labels
         if not view.graph.directed:
-            ends, residuals = (
-                np.concatenate([ends, ends[:, ::-1]]),
-                np.concatenate([residuals, residuals]),
-            )
-        effects = np.zeros((2, view.graph.num_nodes, labels.outputs))
+            ends, known = np.concatenate([ends, ends[:, ::-1]]), np.concatenate([known, known])
+        owners = [incidence(end, view.graph.num_nodes) for end in ends.T]
+        effects = np.zeros((2, view.graph.num_nodes, labels.outputs), np.float32)
         for side in (1, 0, 1, 0):
-            owner = incidence(ends[:, side], view.graph.num_nodes)
-            effects[side] = (
-                owner
-                @ (residuals - effects[1 - side][ends[:, 1 - side]])
-                / (owner.sum(axis=1)[:, None] + _PRIOR_EDGES)
+            owner, degree = owners[side], owners[side].sum(axis=1)[:, None]
+            explained = degree * prior + owner @ owners[1 - side].T @ effects[1 - side]
+            effects[side] = (_target_sums(owner, known, labels) - explained) / (
+                degree + _PRIOR_EDGES
             )
         u, v = view.examples.anchors.T
         effects = effects if view.graph.directed else effects.mean(axis=0)[None].repeat(2, axis=0)
@@ -213,7 +224,11 @@ def _for_edges(training: View, labels: Labels) -> Candidates:
         ends = join_columns(u, v) if view.graph.directed else map_rows(operator.add, u, v)
         return ends if view.examples.x is None else join_columns(ends, view.examples.x)
 
-    yield "endpoint_means", endpoint_means if training.history is None else earlier_means
+    rows = training.graph.num_nodes if training.history is None else 4 * count
+    if labels.outputs == 1 or rows * labels.outputs <= _MOST_CELLS:
+        yield "endpoint_means", endpoint_means if training.history is None else earlier_means
+    else:
+        yield "mean_label", lambda view: np.tile(prior, (len(view.examples), 1))
     if len(training.examples) * training.graph.x.size <= _MOST_CELLS * training.graph.num_nodes:
         yield from _linear("features", features, training, labels)
 

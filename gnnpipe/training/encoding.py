@@ -118,5 +118,6 @@ def measure(chain: Chain, view: View, schema: Schema) -> Schema:
         edge_features=0 if edge_x is None else edge_x.shape[1],
         example_features=0 if own_x is None else own_x.shape[1],
         directed=view.graph.directed,
+        recommends=view.recommends,
         graph_size=view.graph.num_nodes / view.graph.num_graphs,
     )

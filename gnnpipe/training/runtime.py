@@ -46,8 +46,9 @@ class Runtime:
             yield
 
     @contextmanager
-    def explaining_memory(self, settings_within: Callable[[float], str]) -> Iterator[None]:
-        """Turn running out of memory into an error that suggests `settings_within(bytes)`."""
+    def explaining_memory(self, advice_within: Callable[[float], str]) -> Iterator[None]:
+        """Turn running out of memory into an error that ends in `advice_within(bytes)`."""
+        host_total, host_free = _host_bytes()
         try:
             yield
         except (MemoryError, RuntimeError) as error:
@@ -55,17 +56,24 @@ class Runtime:
             full = isinstance(error, MemoryError | torch.OutOfMemoryError)
             if not (full or "can't allocate memory" in str(error)):
                 raise
-            total = torch.cuda.mem_get_info(self.device)[1] if on_device else _host_bytes()
+            total = torch.cuda.mem_get_info(self.device)[1] if on_device else host_total
+            room = total / 4 if on_device else min(total / 4, host_free / 2)
             raise UserError(
                 f"The {'GPU' if on_device else 'process'} ran out of its {total / 1e9:.1f} GB of "
-                f"memory. These settings should fit: {settings_within(total / 4)}"
+                f"memory. {advice_within(room)}"
             ) from error
 
 
-def _host_bytes() -> int:
-    names = [name for name in ("RLIMIT_DATA", "RLIMIT_AS") if hasattr(psutil, name)]
-    caps = [psutil.Process().rlimit(getattr(psutil, name))[0] for name in names]
-    return min(cap for cap in (psutil.virtual_memory().total, *caps) if cap > 0)
+def _host_bytes() -> tuple[int, int]:
+    """Return the process's tightest limit on memory, and how much of that it has not yet used."""
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = [(psutil.virtual_memory().total, used.rss)]
+    for name, counted in (("RLIMIT_DATA", "data"), ("RLIMIT_AS", "vms")):
+        if hasattr(psutil, name) and (cap := process.rlimit(getattr(psutil, name))[0]) > 0:
+            limits.append((cap, getattr(used, counted)))
+    cap, taken = min(limits, key=lambda limit: limit[0] - limit[1])
+    return cap, cap - taken
 
 
 def pick_device(name: str, local_rank: int) -> torch.device:

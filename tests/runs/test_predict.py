@@ -14,7 +14,7 @@ from sklearn import metrics as sk
 from torch_geometric.datasets import KarateClub
 
 import gnnpipe
-from gnnpipe.inference import top_links
+from gnnpipe.training import top_links
 from tests.support import ROOT, TASKS_AND_SETTINGS, pair_set, random_dataset
 
 EDGES, NODES = (pd.read_csv(ROOT / "examples" / name) for name in ("edges.csv", "nodes.csv"))
@@ -106,8 +106,6 @@ def test_a_new_graph_replays_the_schema():
     np.testing.assert_allclose(after.probability_yes[:0:-1], before.probability_yes, atol=1e-5)
     with pytest.raises(gnnpipe.UserError, match="a column 'plan'"):
         run.predict(dataset={"edges": EDGES, "nodes": nodes.drop(columns="plan")})
-    with pytest.raises(gnnpipe.UserError, match="only fits the nodes"):
-        churn("augment=[spectral]").predict(dataset={"edges": EDGES, "nodes": nodes})
     with pytest.raises(gnnpipe.UserError, match="given in Python"):
         run.predict()
 

@@ -24,6 +24,7 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
     "trainer": {"precision": "fp32"},
     "objective": {"loss": "mse"},
     "split": {"history": "rolling", "latest": None},
+    "encoder=gcn": {"light": False},
     "task=link": {"match_unlinked": False},
     "dataset=table": dict.fromkeys([*_TIME_KEYS, *_TABLE_KEYS]) | {"matrix": False, "ids": "exact"},
     "dataset=molecules": dict.fromkeys([*_TABLE_KEYS, "features"]),
