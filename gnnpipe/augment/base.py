@@ -56,6 +56,14 @@ class StepAugment:
     def fit(self, view: View) -> Arrays:
         return {}
 
+    def has_label_inputs(self, state: Arrays) -> bool:
+        """Return whether known labels are inputs of the model, given what `fit` returned."""
+        return self.reads_labels
+
+    def prepare(self, view: View, state: Arrays) -> View:
+        """Return the view with any change that holds for all of its steps."""
+        return view
+
     def divide(self, view: View, rng: np.random.Generator) -> Iterator[View]:
         """Yield the subgraphs of a training view that one epoch visits. By default, the whole view."""
         yield view

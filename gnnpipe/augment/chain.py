@@ -42,7 +42,9 @@ class Chain:
 
     @property
     def reads_labels(self) -> bool:
-        return any(augment.reads_labels for augment in self.each_step.values())
+        """Whether known labels are inputs. For `history`, that is settled by fitting."""
+        steps = self.each_step.items()
+        return any(step.has_label_inputs(self.state.get(name, {})) for name, step in steps)
 
     def share(self, view: View) -> float:
         """Return the largest share of a view's examples that one step may supervise."""
@@ -78,6 +80,12 @@ class Chain:
 
     def apply(self, view: View) -> list[View]:
         """Return the augmented view or, if the chain needs snapshots, one view per snapshot."""
+        views = self._apply_once(view)
+        for name, per_step in self.each_step.items():
+            views = [per_step.prepare(each, self.state[name]) for each in views]
+        return views
+
+    def _apply_once(self, view: View) -> list[View]:
         x = self.rescale.example_rows(view.examples.x, self.state["_rescale"])
         examples = replace(view.examples, x=x)
         if view.history is None or not any(map(_needs_snapshots, self.once.values())):

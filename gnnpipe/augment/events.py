@@ -1,29 +1,10 @@
 """Counts, means, latest values and recency of dated events, as of any cut-off."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gnnpipe.graph.timeline import RunningSums
 from gnnpipe.hints import Array
-
-
-@dataclass(frozen=True)
-class Clock:
-    """The time scales of a dataset, in the units of its times.
-
-    Attributes:
-        windows: The lengths of the windows that end at a cut-off.
-        unit: Ages far below this are all alike.
-        horizon: Ages are capped here, and "never" counts as this long ago.
-    """
-
-    windows: Array
-    unit: float
-    horizon: float
-
-    def log_age(self, age: Array) -> Array:
-        return np.log1p(np.minimum(age, self.horizon) / self.unit)
+from gnnpipe.tasks.history import Clock
 
 
 class Events:

@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.augment.events import Clock, Events
+from gnnpipe.augment.events import Events
 from gnnpipe.augment.label_columns import fit_label_columns, has_label_columns, label_columns
 from gnnpipe.augment.pairs import PairIndex, in_order
 from gnnpipe.graph import Graph, incidence
 from gnnpipe.hints import Array, Arrays
-from gnnpipe.tasks.history import NodesAt
+from gnnpipe.tasks.history import Clock, TemporalIndex
 from gnnpipe.tasks.view import View
 
 # The lengths of the windows, as shares of the training period.
@@ -43,36 +43,36 @@ def clock_of(state: Arrays) -> Clock:
 class HistoryFeatures:
     """Summarises the edges and labels of a timed view, as of any cut-off.
 
-    Nodes are numbered as in `view.inputs`. Edges are the data's own, without any that an
-    augmentation added. Missing values are NaN.
+    It reads the data's own graph, without any node or edge that an augmentation added. Missing
+    values are NaN.
     """
 
     def __init__(self, view: View, state: Arrays) -> None:
-        self.graph, self.clock, self.index = view.inputs, clock_of(state), view.index
-        ends = self.graph.ids_from(view.graph, view.graph.edges)
-        edges = _PairEvents(self.graph, ends, view.graph.complete_at, _edge_values(view.graph))
+        assert view.history is not None
+        graph = self.graph = view.graph
+        self.clock, self.index = clock_of(state), TemporalIndex(graph, view.history)
+        edges = _PairEvents(graph, graph.edges, graph.complete_at, _edge_values(graph))
         self._between, self._at_nodes = [edges], list(edges.by_end)
         # The labels of each node's neighbours, in a node task.
         self._nearby: list[Events] = []
         if not has_label_columns(state):
             return
-        anchors = self.graph.ids_from(view.graph, view.known.anchors)
+        anchors = view.known.anchors
         dated = view.label_times, label_columns(view.known.labels, state)
         if view.level == "node":
-            self._at_nodes.append(Events(anchors[:, 0], *dated, self.graph.num_nodes))
+            self._at_nodes.append(Events(anchors[:, 0], *dated, graph.num_nodes))
             self._nearby.append(_labels_of_neighbors(edges, anchors[:, 0], *dated))
         else:
-            labelled = _PairEvents(self.graph, anchors, *dated)
+            labelled = _PairEvents(graph, anchors, *dated)
             self._between.append(labelled)
             self._at_nodes += labelled.by_end
 
-    def of_nodes(self, at: NodesAt) -> Array:
+    def of_nodes(self, nodes: Array, cutoffs: Array) -> Array:
         """Return input features of nodes: totals of their own edges and labels.
 
         They change only when the node gains an edge or a label, so examples can share them.
         """
-        assert at.cutoffs is not None
-        totals = [events.totals(at.nodes, at.cutoffs) for events in self._at_nodes]
+        totals = [events.totals(nodes, cutoffs) for events in self._at_nodes]
         return np.hstack(totals, dtype=np.float32)
 
     def of_examples(self, anchors: Array, cutoffs: Array) -> Array:

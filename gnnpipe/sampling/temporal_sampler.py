@@ -86,13 +86,19 @@ class TemporalSampler:
         edges = edge.take(entry)
         if graph.weight is not None:
             weight *= graph.weight.take(edges)
+        edge_x = rows(graph.edge_x, edges)
+        if (clock := self.index.history.clock) is not None:
+            cutoffs = self.index.finite(self.cutoffs).take(targets.groups).take(target)
+            log_age = clock.log_age(cutoffs - graph.complete_at.take(edges))
+            edge_x[:, -1] = log_age / clock.log_age(np.array(clock.horizon))
+            weight *= _freshness(log_age, target, self.index.history.decay)
         senders = States(source.take(entry), targets.groups.take(target))
         if is_input:
             col, sources = self._add_inputs(targets, senders, target)
         else:
             col, sources = self._add(targets, senders)
         degree = self.index.looped_degrees(sources.rows, self.cutoffs.take(sources.groups))
-        values = weight, rows(graph.edge_x, edges), degree
+        values = weight, edge_x, degree
         return Adjacency.from_arrays(ptr, col, len(sources.rows), *values), sources
 
     def _add(self, targets: States, senders: States) -> tuple[Array, States]:
@@ -117,3 +123,12 @@ class TemporalSampler:
         col = target.copy()
         col[others] = numbers + len(targets.rows)
         return col, targets.then(senders.take(added))
+
+
+def _freshness(log_age: Array, target: Array, decay: float) -> Array:
+    """Return age ** -decay for each message, scaled to a mean of one over each target's messages.
+
+    This is how layers that read no edge features, such as GCN and SAGE, learn of a message's age.
+    """
+    fresh = np.exp(-decay * log_age)
+    return fresh * np.bincount(target).take(target) / np.bincount(target, fresh).take(target)

@@ -14,6 +14,24 @@ from gnnpipe.ops.jit import kernel
 _MOST_ARRIVALS = 100
 
 
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """The time scales of a dataset, in the units of its times.
+
+    Attributes:
+        windows: The lengths of the windows that end at a cut-off.
+        unit: Ages far below this are all alike.
+        horizon: Ages are capped here, and "never" counts as this long ago.
+    """
+
+    windows: Array
+    unit: float
+    horizon: float
+
+    def log_age(self, age: Array) -> Array:
+        return np.log1p(age.clip(0, self.horizon) / self.unit)
+
+
 @dataclass(frozen=True)
 class History:
     """The rule of time for one view.
@@ -23,12 +41,16 @@ class History:
         label_delay: How long after its example a label is known.
         frozen_at: No cut-off lies after this time.
         node_examples: Whether the examples are nodes, which also see what they arrived with.
+        clock: If set, messages know their age. It is the last edge feature.
+        decay: With a clock, a message's weight falls with its age to this power.
     """
 
     latest: tuple[int, ...] | None
     label_delay: float
     frozen_at: float
     node_examples: bool
+    clock: Clock | None = None
+    decay: float = 0.0
 
     def cutoffs(self, time: Array) -> Array:
         """Return the cut-off of examples of these times. They see what is strictly before it."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import gnnpipe
 from gnnpipe import config
@@ -12,11 +13,12 @@ from gnnpipe.errors import UserError
 from gnnpipe.tasks.link import LinkTask
 from gnnpipe.tasks.task import Task
 from gnnpipe.training.loop import Progress
+from gnnpipe.training.trees import Trees
 from tests.support import TASKS_AND_SETTINGS, pair_set, pipeline, prepare, random_dataset
 
 STEPS = config.groups()["augment"]
 SAMPLERS = ["neighbor_sampling", "subgraph_sampling"]
-EACH_STEP = ["known_labels", "summary", "drop_edge"]
+EACH_STEP = ["known_labels", "history", "summary", "drop_edge"]
 TABLES = ["node_id", "spectral"]
 
 
@@ -75,6 +77,7 @@ def full_chain(task, setting, sampler, timed=False):
     """Every step that has a meaning here."""
     once = [step for step in STEPS if step not in ("auto", *EACH_STEP, *SAMPLERS)]
     left_out = [*TABLES, "known_labels"] if setting != "transductive" else TABLES if timed else []
+    left_out = left_out if timed else [*left_out, "history"]
     steps = [
         s
         for s in (*once, *EACH_STEP, sampler)
@@ -131,6 +134,52 @@ def test_over_time(task):
 )
 def test_with_options(task, overrides):
     assert holds(random_dataset(task), task, *overrides.split())
+
+
+def tables_of_trees(line, dataset, fold, monkeypatch):
+    """Return what the trees are fitted on and stopped on, and what their features were fitted to."""
+    monkeypatch.setattr("gnnpipe.training.trees.model.boost", lambda *given: given[:2])
+    views, objective, _ = line.hide(dataset, fold)
+    trees = Trees.fit(views["train"], views["val"], objective.labels)
+    return *trees.forest, trees.state
+
+
+def holds_for_trees(dataset, task, monkeypatch, *overrides):
+    line = pipeline(f"task={task}", *overrides)
+    fold, found = line.split(dataset)[0], []
+    for data in (dataset, other_test_data(dataset, fold, task)):
+        train, val, state = tables_of_trees(line, data, fold, monkeypatch)
+        arrays = train.x, train.labels, val.x, val.labels, *state.values()
+        found.append([array.tobytes() for array in arrays])
+    return found[0] == found[1]
+
+
+@pytest.mark.parametrize(("task", "setting"), TASKS_AND_SETTINGS)
+@pytest.mark.parametrize("timed", [False, True])
+def test_for_the_trees(task, setting, timed, monkeypatch):
+    dataset = random_dataset(task, setting, scale=2, directed=timed, timed=timed)
+    options = ["split.by=random"] * (setting == "inductive")
+    assert holds_for_trees(dataset, task, monkeypatch, f"split={setting}", *options)
+
+
+def test_a_planted_leak_of_links_to_the_trees_is_caught(monkeypatch):
+    monkeypatch.setattr(LinkTask, "hides_links", Task.hides_links)
+    assert not holds_for_trees(random_dataset("link"), "link", monkeypatch)
+
+
+@pytest.mark.parametrize("task", ["node", "edge", "link"])
+@pytest.mark.parametrize("is_planted", [False, True])
+def test_the_trees_training_rows_do_not_show_their_own_labels(task, is_planted, monkeypatch):
+    if is_planted:
+        monkeypatch.setattr(
+            "gnnpipe.training.trees.model._held_out",
+            lambda view, examples: replace(view, examples=examples),
+        )
+    dataset, line = random_dataset(task, scale=4, degree=2), pipeline(f"task={task}")
+    train, *_ = tables_of_trees(line, dataset, line.split(dataset)[0], monkeypatch)
+    # The labels are noise, so a column that predicts them has seen them.
+    best = max(abs(roc_auc_score(train.labels, x) - 0.5) for x in np.nan_to_num(train.x).T)
+    assert best > 0.2 if is_planted else best < 0.1
 
 
 def test_a_planted_leak_of_links_is_caught(monkeypatch):

@@ -9,9 +9,13 @@ from torch_geometric.data import Data
 import gnnpipe
 
 
+def result(*options, **keywords):
+    fixed = "split.ratios=[0.5,0.1,0.4]", "trainer.epochs=25", "encoder.hidden=16"
+    return gnnpipe.train(*fixed, *options, quiet=True, **keywords).result
+
+
 def auroc(*options, **keywords):
-    fixed = "split.ratios=[0.5,0.1,0.4]", "trainer.epochs=25", "encoder.hidden=16", "baseline=false"
-    return gnnpipe.train(*fixed, *options, quiet=True, **keywords).result["test"]["auroc"]
+    return result(*options, baseline=False, **keywords)["test"]["auroc"]
 
 
 def reversed_rows(edges):
@@ -62,7 +66,9 @@ def test_noise_scores_at_chance(seed):
     if seed % 3 == 0:
         edges["time"] = rng.integers(rng.choice([10, 100_000]), size=len(edges))
     dataset = as_dataset(untidy(edges, rng), task, pyg=seed % 4 > 1)
-    assert auroc(task=task, dataset=dataset) == pytest.approx(0.5, abs=0.055)
+    found = result(task=task, dataset=dataset)
+    assert found["test"]["auroc"] == pytest.approx(0.5, abs=0.055)
+    assert found["baseline"]["test"]["auroc"] == pytest.approx(0.5, abs=0.055)
 
 
 @pytest.mark.parametrize("task", ["edge", "link"])
@@ -71,7 +77,8 @@ def test_a_signal_in_such_tables_is_learned(task, timed):
     rng = np.random.default_rng(0)
     edges = random_edges(rng, nodes=200, signal=True)
     edges = edges.assign(time=rng.permutation(len(edges))) if timed else edges
-    assert auroc(task=task, dataset=as_dataset(untidy(edges, rng), task, pyg=timed)) > 0.8
+    found = result(task=task, dataset=as_dataset(untidy(edges, rng), task, pyg=timed))
+    assert min(found["test"]["auroc"], found["baseline"]["test"]["auroc"]) > 0.8
 
 
 @pytest.mark.parametrize("stated", [False, True])

@@ -13,6 +13,9 @@ import pytest
 import torch
 
 import gnnpipe
+from gnnpipe.augment import history_features
+from gnnpipe.augment.events import Events
+from gnnpipe.augment.history_features import _labels_of_neighbors
 from gnnpipe.graph import Graph
 from gnnpipe.inference.predictor import Predictor
 from gnnpipe.runs.predict import open_model
@@ -53,6 +56,7 @@ class Case:
             rng.permutation(WHOLE_GRAPH)[: rng.integers(3)]
         )
         chain += ["known_labels"] * (task != "link" and rng.random() < 0.8)
+        chain += ["history"] * (seed % 4 > 1)
         chain += ["neighbor_sampling"] * (rng.random() < 0.3)
         options = [
             f"augment=[{','.join(chain)}]",
@@ -274,6 +278,14 @@ def a_moment_later(self, time):
     return time + 0.5
 
 
+def windows_that_run_late(self, owners, cutoffs, clock, honest=Events.recent):
+    return honest(self, owners, cutoffs + 1, clock)
+
+
+def labels_known_with_their_edges(edges, nodes, time, values, honest=_labels_of_neighbors):
+    return honest(edges, nodes, np.zeros_like(time), values)
+
+
 @pytest.mark.parametrize(
     ("case", "target", "leak", "shows_in"),
     [
@@ -315,3 +327,20 @@ def a_moment_later(self, time):
 def test_a_planted_leak_is_caught(case, target, leak, shows_in, monkeypatch):
     monkeypatch.setattr(*target, leak)
     assert shows_in in changed_outputs(case, probes=2)
+
+
+@pytest.mark.parametrize(
+    ("task", "target", "leak"),
+    [
+        ("link", (Events, "recent"), windows_that_run_late),
+        ("edge", (History, "label_times"), lambda self, time: time),
+        ("node", (history_features, "_labels_of_neighbors"), labels_known_with_their_edges),
+    ],
+    ids=["windows", "delay", "neighbours' labels"],
+)
+def test_a_planted_leak_in_history_is_caught_in_the_model_and_the_trees(
+    task, target, leak, monkeypatch
+):
+    monkeypatch.setattr(*target, leak)
+    case = Case(task, True, ["augment=[history]"], delay=DELAY)
+    assert changed_outputs(case, probes=2) >= {"evaluation", "tree features"}

@@ -30,13 +30,13 @@ class TimedFeatures:
         return np.column_stack([history, *describe(anchors, cutoffs)])
 
     def _of_nodes(self, anchors: Array, cutoffs: Array) -> list[Array]:
-        count, neighbors = self.view.index.arrival_neighbors(anchors[:, 0], cutoffs)
+        count, neighbors = self.history.index.arrival_neighbors(anchors[:, 0], cutoffs)
         return [self.x[anchors[:, 0]], mean_of_runs(self.x[neighbors, :COMPONENTS], count)]
 
     def _of_pairs(self, pairs: Array, cutoffs: Array) -> list[Array]:
         graph, ends = self.view.graph, [self.x[nodes] for nodes in pairs.T]
         for x, nodes in zip(ends, pairs.T, strict=True):
-            if (absent := self.view.index.is_absent(NodesAt(nodes, cutoffs))) is not None:
+            if (absent := self.history.index.is_absent(NodesAt(nodes, cutoffs))) is not None:
                 x[absent] = 0
         shared = np.diff(common_neighbors_before(graph, pairs, cutoffs, ALL)[0])
         return [shared, *(in_order(graph, pairs, *ends) if self.x.shape[1] else [])]
