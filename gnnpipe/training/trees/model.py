@@ -22,8 +22,8 @@ from gnnpipe.training.trees.nodes import NodeFeatures
 from gnnpipe.training.trees.pairs import PairFeatures
 from gnnpipe.training.trees.timed import TimedFeatures
 
-# Beyond these, the trees would no longer take seconds.
-_MOST_NODES, _MOST_EDGES, _MOST_OUTPUTS = 2_000_000, 10_000_000, 100
+# Beyond these, the trees would no longer take seconds, or the features might not fit in memory.
+_MOST_NODES, _MOST_EDGES, _MOST_CELLS, _MOST_OUTPUTS = 1_000_000, 10_000_000, 100_000_000, 100
 # The trees are fitted on a sample of the examples. With many outputs, it shrinks to _LABEL_CELLS.
 _TRAINING_ROWS, _VALIDATION_ROWS, _LABEL_CELLS = 50_000, 20_000, 200_000
 _LABEL_COLUMNS = 50
@@ -54,8 +54,9 @@ class Trees:
     @staticmethod
     def can_fit(train: View, labels: Labels) -> bool:
         """Return whether the data is small enough for the trees to take seconds."""
-        is_small = train.graph.num_nodes <= _MOST_NODES and train.graph.num_edges <= _MOST_EDGES
-        return is_small and labels.outputs <= _MOST_OUTPUTS
+        graph = train.graph
+        is_small = graph.num_nodes <= _MOST_NODES and graph.num_edges <= _MOST_EDGES
+        return is_small and graph.x.size <= _MOST_CELLS and labels.outputs <= _MOST_OUTPUTS
 
     @classmethod
     def fit(cls, train: View, val: View, labels: Labels, seed: int = 0) -> Self:
