@@ -12,7 +12,7 @@ from pandas.util import hash_array
 from gnnpipe.augment.pairs import distinct_keys, find_keys
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Arrays
-from gnnpipe.lazy import Matrix, pieces, stored_values
+from gnnpipe.lazy import Matrix, pieces
 
 _RADIUS, _MOST_PATTERNS = 2, 400
 
@@ -61,12 +61,13 @@ def _neighborhoods(graph: Graph, state: Arrays) -> Array:
 
 def _column_keys(x: Matrix) -> Array:
     """Return a random whole number for each column of whole numbers, and zero for any other."""
-    keys = np.random.default_rng(0).integers(1, 2**30, x.shape[1]).astype(np.float64)
+    is_whole = np.ones(x.shape[1], bool)
     for piece in pieces(x):
-        is_fraction = stored_values(piece) % 1 != 0
-        is_dense = isinstance(piece, np.ndarray)
-        keys[is_fraction.any(axis=0) if is_dense else piece.indices[is_fraction]] = 0
-    return keys
+        if isinstance(piece, np.ndarray):
+            is_whole &= (piece % 1 == 0).all(axis=0)
+        else:
+            is_whole[piece.indices[piece.data % 1 != 0]] = False
+    return np.where(is_whole, np.random.default_rng(0).integers(1, 2**30, len(is_whole)), 0.0)
 
 
 def _hash_rows(x: Matrix, keys: Array) -> Array:
