@@ -178,7 +178,7 @@ if __name__ == "__main__":
         (step, key)
         for step in config.groups()["augment"]
         for key in data
-        if step not in ("auto", "summary") and (key != "NCI1" or "graph" in fits(step))
+        if step not in ("auto", "history", "summary") and (key != "NCI1" or "graph" in fits(step))
     ]
     torch.set_num_threads(threads)
     # NetworkX's time for cycles on Cora is a target of its own, so it may run to its end.

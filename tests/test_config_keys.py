@@ -114,6 +114,7 @@ EDGES task=link dataset.bipartite=false -> dataset.bipartite=true
 TABLE -> dataset.day_first=false dataset.missing=[b] dataset.decimal=,
 TABLE split.by=group split.column=z -> split.column=part
 TIMED augment=[known_labels] -> dataset.edge_time=paid dataset.label_delay=9d
+TIMED augment=[history] -> .windows=[0.5] .labels=false .decay=2
 TIMED -> split.history=frozen split.latest=[1]
 FILE -> dataset.label=z dataset.directed=true dataset.weight=w dataset.missing=[b]
 FILE -> dataset.time=t dataset.node_time=t dataset.features=[size] dataset.ignore=[size]
@@ -162,6 +163,7 @@ NODES augment=[random_walk] .walks=5 -> .budget=1
 NODES augment=[subgraph_sampling] .nodes=40 -> .clusters=2
 NODES augment=[subgraph_sampling] .nodes=40 .method=cluster -> .walk_length=5
 NODES augment=[known_labels] -> .ends=false
+EDGES task=link dataset.time=paid augment=[history] -> .labels=false
 LINKS -> objective.balance=true dataset.labels=regression
 LINKS task.supervision=all -> task.share=0.5
 LINKS augment=[degree] task.supervision=fixed -> task.supervision=fresh

@@ -50,9 +50,9 @@ class Advisor:
         advice = _features(views, fold, small) if featureless else []
         if view.history is not None:
             # A timed model reads only a few latest edges, so size and density do not matter.
-            return advice + (
-                _labels(view, small) if view.level != "link" and fold.sees_training else []
-            )
+            labels = _labels(view, small) if view.level != "link" and fold.sees_training else []
+            reason = "timed data: counts, means and recency of what came before each example"
+            return [*advice, *labels, Advice("history", reason, {"labels": bool(labels)})]
         if degree < _SPARSE_DEGREE and (featureless or not small) and view.level != "link":
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
@@ -78,11 +78,10 @@ def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]
     """Recommend node features for a graph that has none."""
     view = views["train"]
     one_graph = view.graph.num_graphs == 1
+    if view.level != "node" and view.history is not None:
+        return []  # history gives the nodes features
     if view.level == "link" and one_graph and not misfit(views, fold, reads_edges=False):
         return [Advice("node_id", "no features: each node learns an embedding")]
-    if view.level == "edge" and view.history is not None and fold.sees_training:
-        # Degrees grow with time, and would tell the model how late it is.
-        return []
     advice = [Advice("degree", "no features: the number of neighbours")]
     if view.history is not None:
         return advice

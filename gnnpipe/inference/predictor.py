@@ -16,6 +16,7 @@ from gnnpipe.graph import Level, incidence, rows
 from gnnpipe.hints import Array
 from gnnpipe.inference import output
 from gnnpipe.inference.fitted import FittedModel
+from gnnpipe.inference.pair_head import pair_head
 from gnnpipe.inference.top_links import top_links
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.view import Examples, View
@@ -89,8 +90,9 @@ class Predictor:
             raise UserError(f"top_k= is for task=link; this run has task={self.task.level}.")
         view = self._view()
         h = self.fitted.node_embeddings(view)
+        head = pair_head(self.fitted.model, self.fitted.chain, view)
         with self.fitted.pipeline.runtime.computing():
-            pairs, rank, scores = top_links(self.fitted.model.head, h, view, count)
+            pairs, rank, scores = top_links(head, h, view, count)
         values = {"rank": rank} | output.predictions(scores[:, None], self.labels, ())
         return output.id_columns(self.dataset, pairs, "link").assign(**values)
 

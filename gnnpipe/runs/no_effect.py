@@ -242,6 +242,7 @@ MOOT = (
         lambda run: run["augment.subgraph_sampling.method"] != "cluster",
         "it is for augment.subgraph_sampling.method=cluster",
     ),
+    Rule("augment.history.labels", lambda run: run.level == "link", "task=link uses no labels"),
     Rule("augment.known_labels.ends", lambda run: run.level != "edge", "it is for task=edge"),
     Rule(
         "trust",

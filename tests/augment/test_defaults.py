@@ -67,7 +67,7 @@ def test_edges_with_features_get_the_labels_that_the_split_allows(setting, chain
 def test_under_a_time_split_bare_edges_get_no_degrees():
     dataset = random_dataset("edge", timed=True)
     dataset = replace(dataset, graph=dataset.graph.with_x(dataset.graph.x[:, :0]))
-    assert list(prepare(dataset, "task=edge")[1].augment) == ["known_labels"]
+    assert list(prepare(dataset, "task=edge")[1].augment) == ["known_labels", "history"]
 
 
 @pytest.mark.parametrize("size", [30, 200])

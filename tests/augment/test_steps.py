@@ -41,7 +41,8 @@ def test_every_step_works_with_every_encoder(step, task):
         with pytest.raises(UserError, match="does not fit"):
             pipeline(f"task={task}", f"augment=[{step}]")
         return
-    dataset = random_dataset(task, task, directed=True, weighted=True, simple=False)
+    shape = {"directed": True, "weighted": True, "simple": False, "timed": step == "history"}
+    dataset = random_dataset(task, task, **shape)
     for encoder in ENCODERS:
         learner, loaders = setup(dataset, f"task={task}", f"augment=[{step}]", f"encoder={encoder}")
         assert learner.step(first_batch(loaders["train"]), None).isfinite()
