@@ -18,6 +18,7 @@ from gnnpipe.inference import output
 from gnnpipe.inference.ensemble import Ensemble
 from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
+from gnnpipe.inference.pair_head import pair_head
 from gnnpipe.inference.threshold import Threshold
 from gnnpipe.splits.split import STAGES, Stage
 from gnnpipe.tasks.view import Examples, View
@@ -127,8 +128,9 @@ class Predictor:
             )
         view = self._encoded(self.task.views(self.visibility)[part]) if part else self._view()
         h = self.fitted.node_embeddings(view)
+        head = pair_head(self.fitted.model, self.fitted.chain, view)
         with self.fitted.pipeline.runtime.computing():
-            pairs, rank, scores = top_links(self.fitted.model.head, h, view, count)
+            pairs, rank, scores = top_links(head, h, view, count)
         estimate = self.ensemble.calibration.estimate(scores[:, None])
         values = {"rank": rank} | output.predictions(estimate, self.labels, ())
         return output.id_columns(self.dataset, view.in_dataset(pairs), "link").assign(**values)
