@@ -1,8 +1,10 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.axes import Axes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gnnpipe
@@ -30,22 +32,36 @@ def page(run_dir):
             [
                 "Confusion",
                 "by degree",
-                "label_propagation",
+                "test of the average",
+                "Calibration",
                 "gnnpipe train experiment=smoke runs=2",
                 "torch 2.",
             ],
         ),
-        ("task=edge objective=regression", ["Residuals", "endpoint_means"]),
-        ("task=link", ["Ranking", "adamic_adar"]),
+        ("task=edge objective=regression", ["Residuals", "90% intervals"]),
+        ("task=link", ["Ranking", "by threshold"]),
         ("task=graph head=diffpool objective=multilabel", ["Ranking", "clusters", "by graph size"]),
     ],
 )
 def test_a_runs_page(overrides, expected):
-    gnnpipe.train("experiment=smoke", *overrides.split(), run_dir="run")
+    run = gnnpipe.train("experiment=smoke", *overrides.split(), run_dir="run")
     html = page("run")
+    assert f"test of the baseline: {run.result['baseline']['name']}" in html
     assert [
         text for text in (*expected, "Learning curves", "Embeddings", "Split") if text not in html
     ] == []
+
+
+def test_a_timed_run_is_scored_period_by_period(monkeypatch):
+    ticks = []
+    monkeypatch.setattr(Axes, "set_xticks", lambda _, __, names=(), **___: ticks.extend(names))
+    pairs = np.random.default_rng(0).integers(40, size=(600, 2)) + np.array([0, 40])
+    days = pd.date_range("2024-01-01", periods=60).repeat(10)
+    pd.DataFrame(pairs, columns=["source", "target"]).assign(time=days).to_csv("e.csv", index=False)
+    dataset = {"edges": "e.csv", "time": "time"}
+    gnnpipe.train(experiment="smoke", task="link", dataset=dataset, baseline=False, run_dir="run")
+    assert "Test auroc by period" in page("run")
+    assert [tick[:10] for tick in ticks] == [f"{day:%F}" for day in days[-60::10]]
 
 
 def test_users_text_is_escaped():
