@@ -8,8 +8,9 @@ READY := .venv/.ready
 run: $(READY)
 	$(BIN)/python train.py task=node head=linear
 
+# The workers share the cores, so idle threads must not spin.
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2
 
 smoke: $(READY)
 	$(BIN)/python scripts/smoke.py

@@ -62,7 +62,7 @@ tensorboard: false
 device: auto
 deterministic: false
 gpu_kernels: auto
-cuda_graphs: auto
+cuda_graphs: false
 quiet: false
 run_dir: null
 data_dir: null

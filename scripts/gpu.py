@@ -14,6 +14,7 @@ from measure import Worker, fastest, save_data, shown
 from workloads import GPU
 
 PLAIN = "gpu_kernels=false", "cuda_graphs=false"
+FAST = "gpu_kernels=auto", "cuda_graphs=auto"
 AIMS = {"G1": 3, "G2": 2, "G3": 2, "G4": 3, "G5": 2}
 
 
@@ -31,14 +32,14 @@ def main() -> int:
         )
     )
     print(device if device == "cpu" else torch.cuda.get_device_name(device))
-    print("| | Workload | PyG | Compiled | Without fast paths | gnnpipe | Ratio | Aim |")
+    print("| | Workload | PyG | Compiled | Without fast paths | With them | Ratio | Aim |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder, Worker() as own, Worker() as peer:
         for name in arguments.jobs:
             save_data(job := GPU[name], path := Path(folder, "data.pt"))
             eager = fastest(peer.measure(name, path, device, way) for way in job.tuned)
             compiled = peer.measure(name, path, device, "compiled")
-            plain, fast = (own.measure(name, path, device, "gnnpipe", *o) for o in (PLAIN, ()))
+            plain, fast = (own.measure(name, path, device, "gnnpipe", *o) for o in (PLAIN, FAST))
             ratio = fastest([eager, compiled])["seconds"] / fast["seconds"]
             failed |= not AIMS[name] <= ratio < float("inf")
             cells = name, job.title, *map(shown, (eager, compiled, plain, fast))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import torch
 from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -21,6 +22,7 @@ from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.task import Task
 from gnnpipe.tasks.view import View
 from gnnpipe.training.loop import Epoch
+from gnnpipe.training.runtime import device_name, unused_gpu
 
 _SECONDS_PER_LINE = 10
 _LINES = 4
@@ -40,6 +42,13 @@ def show_data(name: str, dataset: Dataset, level: Level) -> None:
     if dataset.labels is not None and (missing := len(dataset.labels) - len(dataset.labelled)):
         text += f", {missing:,} {level}s without a label"
     say(f"Data: {text}" if name == "custom" else f"Data: {name}: {text}")
+
+
+def show_device(device: torch.device, asked: str) -> None:
+    """Print the device, and why it is not the GPU if `auto` could not take one that is there."""
+    reason = unused_gpu() if asked == "auto" else None
+    note = f". This machine has an NVIDIA driver, but {reason}." if reason else ""
+    say(f"Device: {device_name(device)}{note}")
 
 
 def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> None:

@@ -30,6 +30,7 @@ from gnnpipe.runs.no_effect import check_keys
 from gnnpipe.runs.result import Result, whole_run
 from gnnpipe.splits.split import Fold
 from gnnpipe.training.ranks import Ranks
+from gnnpipe.training.runtime import device_name
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ def train(
             _check_ranks(pipeline, dataset, prepared)
         first = pipeline.learner(prepared, options.seed)
         display.show_split(dataset, pipeline.task, prepared, len({fold for _, fold in plan}))
+        display.show_device(pipeline.device, options.device)
         # Folds must agree on the metric, whatever their own class balance suggests.
         pipeline.options = replace(options, metric=first.metric)
 
@@ -140,6 +142,7 @@ def train(
 
             if ranks.leads and not is_finished:
                 about = {"task": pipeline.task.level, "metric": first.metric, "runs": options.runs}
+                about["device"] = device_name(pipeline.device)
                 of_folds, seconds = averages.finish(folder), time.perf_counter() - start
                 folder.save_result(about | whole_run(fits, of_folds, dataset.describe(), seconds))
         result = ranks.lead(folder.read_result)

@@ -310,6 +310,12 @@ def test_padded_batches_of_one_size_have_the_same_shapes(head):
     assert len(shapes) < len(batches)
 
 
+def test_a_run_prints_and_records_its_device(capsys):
+    run = gnnpipe.train("trainer.epochs=1", "baseline=false", device="cpu")
+    assert run.result["device"] == "cpu"
+    assert "Device: cpu\n" in capsys.readouterr().out
+
+
 def test_more_ranks_than_gpus_are_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
@@ -358,7 +364,7 @@ def test_the_trial_of_the_kernels_rejects_faulty_ones(fault, reason, monkeypatch
 )
 def test_a_run_on_the_fast_paths_learns_and_predicts_as_on_the_cpu(settings):
     options = *settings.split(), "trainer.epochs=5", "encoder.dropout=0", "baseline=false"
-    options += "optimizer=sgd", "optimizer.lr=0.01", "quiet=true"
+    options += "optimizer=sgd", "optimizer.lr=0.01", "cuda_graphs=auto", "quiet=true"
     runs = [gnnpipe.load(gnnpipe.train(*options, device=d).run_dir) for d in ("cpu", "cuda")]
     expected, found = ([epoch["val"]["loss"] for epoch in r.folder.read_log()] for r in runs)
     assert found == pytest.approx(expected, rel=0.05)
