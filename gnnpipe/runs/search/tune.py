@@ -34,6 +34,7 @@ from gnnpipe.runs.search.leaderboard import leaderboard, show_leaderboard
 from gnnpipe.runs.search.space import Space, default_space, own_space
 from gnnpipe.runs.search.study import open_study
 from gnnpipe.runs.train import check_edges, plan_fits
+from gnnpipe.training.runtime import device_name
 
 # The share of `seconds`, and the seconds on top, that are left for ensembling and for exiting.
 _FINISHING_SHARE, _EXIT_SECONDS = 0.04, 1.5
@@ -165,7 +166,7 @@ class _Tuning:
         ensembles = averages.finish(self.folder)
         fits = [scores | fit for scores, fit in zip(ensembles, fits, strict=True)]
         result: Result = {"task": self.pipeline.task.level, "metric": self.metric}
-        result["runs"] = self.options.seeds
+        result |= {"runs": self.options.seeds, "device": device_name(self.pipeline.device)}
         result["arguments"] = [word for word in arguments if not word.startswith("run_dir=")]
         if "winner" in fits[0]:
             result["winner"] = summarize([fit["winner"] for fit in fits])
