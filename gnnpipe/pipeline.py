@@ -41,7 +41,7 @@ from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
 from gnnpipe.tasks.view import View
 from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY, Visibility, without_held_out_labels
-from gnnpipe.training.baselines import best_baseline
+from gnnpipe.training.baselines import Predictor, best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.fast_paths import check_replayable, fast_paths
 from gnnpipe.training.flat import flatten
@@ -230,12 +230,17 @@ class Pipeline:
         """Return the config of one fit, with a value in the place of each `auto`."""
         return with_choices(self.config, schema.choices)
 
-    def baseline(self, dataset: Dataset, fold: Fold, metric: str) -> dict[str, Any]:
+    def baseline(
+        self, dataset: Dataset, fold: Fold, metric: str, trees: Predictor | None = None
+    ) -> dict[str, Any]:
+        """Return the best baseline's scores. Given `trees`, it does not fit its own."""
         views, objective, _ = self.hide(dataset, fold)
         key = dataset, fold, self.objective, metric
         if k := list_length(metric):
             return self.memo.get("baseline", key, lambda: item_knn_baseline(views, objective, k))
-        return self.memo.get("baseline", key, lambda: best_baseline(views, objective, metric))
+        return self.memo.get(
+            "baseline", key, lambda: best_baseline(views, objective, metric, trees)
+        )
 
     def chain(self, augment: Config) -> Chain:
         return Chain({name: self._step(name, section) for name, section in augment.items()})

@@ -77,7 +77,8 @@ def test_a_changed_file_is_read_again():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux leaves mapped files out of the cap")
 def test_features_larger_than_the_memory_cap_train():
     """The cap is on all that the process may allocate."""
-    nodes, width, cap = 200_000, 2048, 1_300_000_000
+    # A CUDA build of torch takes a gigabyte of it when it is imported.
+    nodes, width, cap = 250_000, 2048, 1_600_000_000
     assert 4 * nodes * width > 1.25 * cap
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=nodes)

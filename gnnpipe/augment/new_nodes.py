@@ -75,7 +75,10 @@ def _match(dataset: Dataset, record: Arrays, step: str) -> Array:
             "'augment=[degree,clustering]'."
         )
     if new := int((rows < 0).sum()):
-        say(f"{new:,} node(s) have joined since training, and are known by their neighbours.")
+        say(
+            f"{new:,} node(s) have joined since training, and are known by their neighbours. The "
+            "model knows nothing of one that has no path to an earlier node, except its features."
+        )
     return rows
 
 

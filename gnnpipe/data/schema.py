@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gnnpipe.data.spellings import BOOLEANS
+
 ColumnKind = Literal[
     "number", "boolean", "date", "category", "tags", "matrix", "vector", "text", "embedding"
 ]
@@ -55,6 +57,10 @@ class EmbeddedColumn(Column):
         return 1
 
 
+# Below this share of the smaller of two classes, accuracy mostly measures the imbalance.
+RARE_SHARE = 0.3
+
+
 @dataclass(frozen=True)
 class Labels:
     """All that an objective learns from the training labels.
@@ -73,6 +79,17 @@ class Labels:
     scale: tuple[float, ...] = ()
     shares: tuple[float, ...] = ()
     benchmark_metric: str | None = None
+
+    @property
+    def positive(self) -> int:
+        """The index of the one of two classes that precision and recall are about.
+
+        It is the second, such as 1 or "yes". But the order of names like "fraud" and "ok" means
+        nothing, so there it is the rare one, if one is rare.
+        """
+        first = self.classes[0] if len(self.classes) == 2 else None
+        is_name = isinstance(first, str) and first.casefold() not in (*BOOLEANS, "n", "f", "0")
+        return 0 if is_name and self.shares[0] < RARE_SHARE else 1
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Threshold:
             raise UserError("positive= names one of two classes, and this run has none. Remove it.")
         if positive is not None and str(positive).lower() not in names:
             raise unknown("class", positive, map(str, labels.classes))
-        is_reversed = positive is not None and str(positive).lower() == names[0]
+        is_reversed = not labels.positive if positive is None else str(positive).lower() == names[0]
         return cls(found[1] or "probability", float(found[2]), labels.outputs, is_reversed)
 
     def logits(self, curves: Array | None) -> Array:

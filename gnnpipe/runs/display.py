@@ -64,6 +64,8 @@ def show_split(dataset: Dataset, task: Task, prepared: Prepared, folds: int) -> 
     for note in _notes(dataset, task, prepared):
         say(f"  {note}")
     detail = f", {len(labels.classes):,} classes" if labels.classes else ""
+    if len(labels.classes) == 2:
+        detail += f"; the positive one is '{labels.classes[labels.positive]}'"
     say(f"Objective: {labels.kind}{detail}")
     say(f"Augment: [{','.join(prepared.augment)}]")
     for advice in prepared.advice:

@@ -65,6 +65,13 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
         fitted, threshold = ensembles[0].first, None
         if needs_one_model and ensembles[0].members[0][0] is not fitted:
             raise UserError(f"fit={fit} is boosted trees, which have no embeddings. Choose fit=0.")
+        if not folder.finished:
+            say(
+                f"{folder.path} is unfinished, so this uses one fit, "
+                "which is not calibrated. Finish it with resume=true."
+            )
+        elif needs_one_model and options.fit is None and len(Members.read(folder, None).listed) > 1:
+            say("top_k and embeddings come from one model, fit=0, and not from an average.")
         if options.threshold:
             threshold = Threshold.parse(options.threshold, options.positive, fitted.schema.labels)
             say(_describe(threshold, ensembles[0]))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from scipy.special import expit, softmax
 from torch import Tensor, nn
 
-from gnnpipe.data.schema import LabelKind, Labels
+from gnnpipe.data.schema import RARE_SHARE, LabelKind, Labels
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array, Count
 from gnnpipe.training import metrics
@@ -23,8 +23,6 @@ Reduction = Literal["mean", "none"]
 
 LOWER_IS_BETTER = ("rmse", "mae", "ece")
 MAX_CLASSES = 10_000
-# Below this share of the smaller of two classes, accuracy mostly measures the imbalance.
-_RARE = 0.3
 # Whole numbers with more distinct values than this are not taken for classes or amounts unasked.
 _FEW_VALUES = 100
 _REGRESSION_LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -130,12 +128,17 @@ class Classification(Objective):
             "ece": lambda truth, out: metrics.ece(*forecasts(truth, out)),
         }
         if labels.outputs == 1:
+            positive, sign = labels.positive, 2 * labels.positive - 1
             ranking: dict[str, Metric] = {
                 "auroc": lambda truth, out: metrics.auroc(truth == 1, out[:, 0]),
-                "ap": lambda truth, out: metrics.average_precision(truth == 1, out[:, 0]),
+                "ap": lambda truth, out: metrics.average_precision(
+                    truth == positive, sign * out[:, 0]
+                ),
             }
             self.metrics = (
-                ranking | self.metrics if min(labels.shares) < _RARE else self.metrics | ranking
+                ranking | self.metrics
+                if min(labels.shares) < RARE_SHARE
+                else self.metrics | ranking
             )
 
     @staticmethod

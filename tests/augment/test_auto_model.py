@@ -185,5 +185,5 @@ def test_a_run_from_before_auto_resumes_with_its_own_defaults():
 @pytest.mark.parametrize("name", sorted(set(config.groups()["experiment"]) - {"smoke"}))
 def test_a_recipe_leaves_nothing_of_its_model_to_auto(name):
     composed = config.compose([f"experiment={name}"], complete=False)
-    # No recipe is a regression, so the loss is moot.
-    assert config.auto_keys(composed) == ["objective.loss"]
+    # No recipe is a regression or recommends, so these two are moot.
+    assert set(config.auto_keys(composed)) <= {"objective.loss", "encoder.light"}

@@ -437,3 +437,12 @@ def test_published_tables(overrides, nodes, edges):
     source = "file" if "path=" in overrides else "table"
     result = gnnpipe.train(*arguments, "trainer.epochs=2", dataset=source).result
     assert (result["data"]["nodes"], result["data"]["edges"]) == (nodes, edges)
+
+
+def test_a_product_that_nobody_bought_is_a_product():
+    bought = pd.DataFrame({"source": ["ann", "bob", "bob"], "target": ["tea", "tea", "jam"]})
+    bought.to_csv("bought.csv", index=False)
+    pd.DataFrame({"id": ["tea", "jam", "salt"], "price": [3, 4, 1]}).to_csv("shop.csv", index=False)
+    tables = "dataset=table", "dataset.edges=bought.csv", "dataset.nodes=shop.csv"
+    dataset = pipeline("task=link", *tables, "dataset.bipartite=true").load()
+    assert dataset.graph.node_type.tolist() == [0, 0, 1, 1, 1]

@@ -101,3 +101,14 @@ def test_a_member_cannot_lie_outside_the_folder():
     listed.write_text(listed.read_text().replace("fold0-trial0", "../trials/fold0-trial0"))
     with pytest.raises(gnnpipe.UserError, match="damaged"):
         gnnpipe.load("study").predict()
+
+
+@pytest.mark.parametrize("task", ["node", "recommending"])
+def test_a_search_stands_beside_the_baseline_of_a_plain_run(task):
+    pairs = np.random.default_rng(0).integers(40, size=(400, 2))
+    Path("bought.csv").write_text("user_id,item_id\n" + "".join(f"u{u},i{i}\n" for u, i in pairs))
+    shop = "task=link", "dataset=table", "dataset.edges=bought.csv", "dataset.bipartite=true"
+    options = *(TABLES if task == "node" else shop), "trainer.epochs=1"
+    assert main(["tune", *options, "trials=1", "seeds=1", "run_dir=study"]) == 0
+    plain = gnnpipe.train(*options, quiet=True).result
+    assert gnnpipe.load("study").result["baseline"] == plain["baseline"]

@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
 import gnnpipe
+from gnnpipe.cli import main
 from gnnpipe.data.arrays import with_labels
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.splits.split import Split
@@ -214,3 +215,26 @@ def test_the_run_says_which_share_of_the_edges_each_stage_keeps(capsys):
     gnnpipe.train(*QUICK, "task=link", "task.test_sees_val=true", dataset=dataset)
     lines = [line for line in capsys.readouterr().out.splitlines() if "of the edges" in line]
     assert [line.partition("(")[2][:3] for line in lines] == ["85%", "85%", "90%"]
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "positive"),
+    [("fraud", "ok", "fraud"), ("spam", "ham", "spam"), ("no", "yes", "yes")],
+)
+def test_precision_is_about_the_rare_one_of_two_names(rare, common, positive):
+    dataset = labelled("rare", nodes=600)
+    named = with_labels(Dataset(dataset.graph), np.array([common, rare])[dataset.labels.astype(int)], "node")
+    result, predict = trained(named, THIRDS)
+    test = rows_of("test", predict(threshold=0.3))
+    probability = test[f"probability_{positive}"]
+    expected = sk.average_precision_score(test.label == positive, probability)
+    assert result["test"]["ap"] == pytest.approx(expected, abs=1e-3)
+    assert (test.prediction == positive).equals(probability >= 0.3)
+
+
+def test_predicting_from_an_unfinished_run_says_so(capsys):
+    run = gnnpipe.train(*QUICK, quiet=True)
+    for name in ("result.json", "ensemble.json"):
+        (run.run_dir / name).unlink()
+    assert main(["predict", f"run_dir={run.run_dir}", "output=out.csv"]) == 0
+    assert "is unfinished" in capsys.readouterr().out

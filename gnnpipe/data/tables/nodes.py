@@ -46,8 +46,12 @@ def number_nodes(
     graph_cells: dict[str, Cell],
     bipartite: bool | None,
     matching: Matching | None,
+    format1: bool,
 ) -> Numbering:
-    """A node is its id within its graph and, if `bipartite`, within its side."""
+    """Number the nodes. A node is its id within its graph and, if `bipartite`, within its side.
+
+    Runs of `format1` put every listed node that has no edge on the first side.
+    """
     cells = [(edges, ends[0]), (edges, ends[1]), *([listed] if listed else []), *edges.all_ends]
     # The two sides share no ids, so only a node table can raise a doubt about spellings.
     matched = match_ids(cells, matching or ("strict" if bipartite and not listed else None))
@@ -84,6 +88,8 @@ def number_nodes(
             is_source, is_target = (present(code, len(ids)) for code in codes[3:])
         is_mixed = (is_source & is_target).any()
         side = _side(listed, edges, ends) if listed and is_mixed else is_target[codes[2]]
+        if listed and not (is_mixed or format1):
+            side = _with_unlinked(listed[0], is_source[codes[2]], is_target[codes[2]])
         spaces = [0, 1, side, *range(len(edges.all_ends))]
     graph_ids, owners = None, {}
     if graph_cells:
@@ -128,6 +134,18 @@ def _is_bipartite(edges: Table, ends: tuple[int, int], shared: int) -> bool:
             "dataset.bipartite=true if those are two kinds of thing, and else dataset.bipartite=false."
         )
     return False
+
+
+def _with_unlinked(table: Table, is_source: Array, is_target: Array) -> Array | int:
+    """Return the side of the table's nodes. One without edges takes that of all the others."""
+    if not is_source.any():
+        return int(is_target.any())
+    if is_target.any() and (unlinked := int((~is_source & ~is_target).sum())):
+        say(
+            f"{table.title} lists both sides, so its {unlinked:,} node(s) without an edge could be on "
+            "either. They count as the first side, as users do. Remove those that are items."
+        )
+    return is_target
 
 
 def _side(listed: Cell, edges: Table, ends: tuple[int, int]) -> int:

@@ -37,6 +37,8 @@ HEADER_WORDS = {name for names in (*_ENDS, *USUAL.values()) for name in names} |
     "node1",
     "node2",
     "name",
+    *(thing + end for thing in ("user", "item") for end in ("", "id")),
+    *("customerid", "productid"),
 }
 
 _EVIDENCE_ROWS, _GLANCE_ROWS = 200_000, 10_000

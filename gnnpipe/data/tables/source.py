@@ -47,6 +47,7 @@ class TableReader(GraphOptions):
             {role: (tables[role], column) for role, column in parts.graph_id.items()},
             self.bipartite,
             self.ids,
+            self.request.format1,
         )
         parts.report()
         row: dict[Role, Array] = {

@@ -21,7 +21,10 @@ def add_probability_charts(page: Page, truth: Array, out: Array, labels: Labels)
         return
     answers = yes_or_no(truth, labels)
     positive, logits = answers[~np.isnan(answers)] == 1, out[~np.isnan(answers)]
-    what = {"multilabel": "a tag", "ranking": "a link"}.get(labels.kind) or f"'{labels.classes[1]}'"
+    if not labels.positive:
+        positive, logits = ~positive, -logits
+    kinds = {"multilabel": "a tag", "ranking": "a link"}
+    what = kinds.get(labels.kind) or f"'{labels.classes[labels.positive]}'"
     _ranking(page, positive, logits)
     _calibration(page, positive, expit(logits), what)
     _by_threshold(page, positive, logits, what)

@@ -59,8 +59,8 @@ def choose_ensemble(
         row = {"model": candidate.name, "val": outcome["val"][metric], "weight": weight}
         row |= {"seconds": outcome["seconds"], "arguments": " ".join(outcome["arguments"])}
         entry["leaderboard"].append(row)
-    if search.trees in candidates:
-        entry["baseline"] = {"name": "boosted_trees"} | judge.assess(search.trees.outputs())
+    if search.baseline and not _data_of(winner):
+        entry["baseline"] = search.baseline
     elif pipeline.options.baseline and time.monotonic() < deadline:
         entry["baseline"] = pipeline.baseline(dataset, fold, metric)
     return entry

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -39,6 +40,7 @@ class FoldSearch:
         pipeline: That of the config as given.
         given: The arguments that all trials share.
         is_space_stored: Whether the space comes from the study, which may be someone else's.
+        baseline: The best baseline's scores on the data as given, once they are known.
     """
 
     folder: RunFolder
@@ -49,6 +51,7 @@ class FoldSearch:
     space: Space
     metric: str
     is_space_stored: bool
+    baseline: dict[str, Any] | None = None
     # For each trial of this process, the seconds that it spent outside its epochs.
     _overheads: list[float] = field(default_factory=list)
 

@@ -106,7 +106,7 @@ class _Tuning:
         with quietly():
             prepared = pipeline.prepare(dataset, self.folds[used[0]])
             self.metric = pipeline.learner(prepared, 0).metric
-        self.wants_trees = pipeline.options.baseline and self.metric in prepared.objective.metrics
+        self.wants_trees = self.metric in prepared.objective.metrics
         if not (options.run_dir and (options.run_dir / "study.db").exists()):
             _note_moot_keys(pipeline, dataset, prepared)
 
@@ -138,16 +138,22 @@ class _Tuning:
         ran, seeds = 0, self.options.seeds
         for done, search in enumerate(self.searches):
             deadline = _share(self.training_deadline, len(self.searches) - done)
-            if self.wants_trees and time.monotonic() < deadline:
+            if self.pipeline.options.baseline and time.monotonic() < deadline:
                 with FileLock(self.folder.path / ".trees"), quietly():
-                    if search.trees.outcome is None:
-                        fold = self.folds[search.fold]
-                        store_trees(search.trees, self.pipeline, self.dataset, fold, self.metric)
+                    self._fit_baselines(search)
             ran += search.run(self.options.trials, seeds, deadline)
             if ran:
                 with FileLock(self.folder.path / ".winner"):
                     search.repeat_winner(search.ranked()[0], seeds, deadline)
         return ran
+
+    def _fit_baselines(self, search: FoldSearch) -> None:
+        """Store the trees as a candidate, and score the baseline while there is still time."""
+        task, stored = (self.dataset, self.folds[search.fold], self.metric), search.trees
+        if self.wants_trees and stored.outcome is None:
+            store_trees(stored, self.pipeline, *task)
+        trees = stored.folder.read_trees().trees.outputs if stored.outcome else None
+        search.baseline = self.pipeline.baseline(*task, trees)
 
     def finish(self, arguments: Sequence[str]) -> Result:
         """Choose each fold's ensemble, score it, and make the folder a run."""
