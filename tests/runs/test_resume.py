@@ -44,6 +44,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
         "runs=2",
         "trainer.epochs=80",
         "scheduler=cosine",
+        "baseline=false",
         "device=cpu",
     ]
     gnnpipe.train(*settings, run_dir="whole", quiet=True)
