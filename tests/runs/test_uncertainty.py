@@ -223,7 +223,9 @@ def test_the_run_says_which_share_of_the_edges_each_stage_keeps(capsys):
 )
 def test_precision_is_about_the_rare_one_of_two_names(rare, common, positive):
     dataset = labelled("rare", nodes=600)
-    named = with_labels(Dataset(dataset.graph), np.array([common, rare])[dataset.labels.astype(int)], "node")
+    named = with_labels(
+        Dataset(dataset.graph), np.array([common, rare])[dataset.labels.astype(int)], "node"
+    )
     result, predict = trained(named, THIRDS)
     test = rows_of("test", predict(threshold=0.3))
     probability = test[f"probability_{positive}"]
