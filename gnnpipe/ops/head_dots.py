@@ -24,8 +24,4 @@ def head_dots(x: Tensor, *vectors: Tensor) -> Tensor:
     if has_kernel(x, *vectors):
         return HeadDots.run(x, *vectors)
     check_floats(x, *vectors)
-    # One product with a block-diagonal matrix is faster than a thin one for each head.
-    by_head = torch.cat(vectors).permute(1, 2, 0)
-    own_head = torch.eye(shape[1], dtype=by_head.dtype, device=x.device)[:, None, None, :]
-    matrix = (by_head[..., None] * own_head).reshape(x.shape[1], len(vectors) * shape[1])
-    return (x @ matrix).unflatten(1, (len(vectors), shape[1])).transpose(0, 1)
+    return torch.einsum("nhc,khc->knh", x.unflatten(1, (shape[1], shape[2])), torch.cat(vectors))
