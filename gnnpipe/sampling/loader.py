@@ -152,8 +152,9 @@ class Loader:
 
     def _own_share(self, plan: BatchPlan) -> Batch | None:
         """Build the batch of this rank's share of the examples, or return None if it has none."""
+        pads = self.pads and not plan.repeats
         if self.world_size == 1:
-            return self.batcher(plan, self.pads and not plan.repeats)
+            return self.batcher(plan, pads)
         view, examples = plan.view, plan.examples
         turn = np.arange(len(examples))
         if view.level != "graph" and view.graph.num_graphs > 1:
@@ -163,7 +164,7 @@ class Loader:
         if not len(own := examples[turn % self.world_size == self.rank]):
             return None
         everyone = send(torch.from_numpy(examples.labels), self.batcher.device)
-        return replace(self.batcher(replace(plan, examples=own)), all_targets=everyone)
+        return replace(self.batcher(replace(plan, examples=own), pads), all_targets=everyone)
 
     def _evaluation_groups(self, view: View) -> Iterator[Array]:
         if view.history is not None:

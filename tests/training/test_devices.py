@@ -310,6 +310,13 @@ def test_padded_batches_of_one_size_have_the_same_shapes(head):
     assert len(shapes) < len(batches)
 
 
+def test_a_ranks_share_of_a_batch_is_padded_too():
+    _, loaders = setup(random_dataset("graph", "graph"), "task=graph", "trainer.batch_size=8")
+    batch = first_batch(replace(loaders["train"], pads=True, world_size=2))
+    assert batch.blocks[0].real.sum() < len(batch.x)
+    assert (len(batch.target), len(batch.all_targets)) == (4, 8)
+
+
 def test_a_run_prints_and_records_its_device(capsys):
     run = gnnpipe.train("trainer.epochs=1", "baseline=false", device="cpu")
     assert run.result["device"] == "cpu"
