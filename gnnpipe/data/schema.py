@@ -81,6 +81,11 @@ class Labels:
     benchmark_metric: str | None = None
 
     @property
+    def is_multiclass(self) -> bool:
+        """Whether the outputs compete in one softmax. Other logits each answer yes or no."""
+        return self.kind == "classification" and self.outputs > 1
+
+    @property
     def positive(self) -> int:
         """The index of the one of two classes that precision and recall are about.
 

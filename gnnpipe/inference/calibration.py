@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, log_softmax
 
 from gnnpipe.data.schema import Labels
 from gnnpipe.hints import Array
-from gnnpipe.inference.estimate import Estimate, is_multiclass
+from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.threshold import Threshold, validation_curves
 
 # The share of examples whose amount an interval should hold.
@@ -63,7 +63,7 @@ def calibrate(out: Array, truth: Array, labels: Labels, metric: str, balance: bo
     if labels.kind == "regression":
         return Calibration(radius=np.array([_radius(e) for e in np.abs(truth - out).T]))
     is_balanced = np.array([balance and labels.kind != "ranking"])
-    if is_multiclass(labels):
+    if labels.is_multiclass:
         shares = labels.shares if balance else None
         scale, offset = _fit_softmax(out[truth >= 0], truth[truth >= 0], shares)
         return Calibration(np.full(labels.outputs, scale), offset, is_balanced)

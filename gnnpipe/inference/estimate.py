@@ -9,16 +9,11 @@ from gnnpipe.data.schema import Labels
 from gnnpipe.hints import Array
 
 
-def is_multiclass(labels: Labels) -> bool:
-    """Tell whether the outputs compete in one softmax. Other logits each answer yes or no."""
-    return labels.kind == "classification" and labels.outputs > 1
-
-
 def expected(out: Array, labels: Labels) -> Array:
     """Turn logits into probabilities. Amounts stay as they are."""
     if labels.kind == "regression":
         return out
-    return softmax(out, axis=1) if is_multiclass(labels) else expit(out)
+    return softmax(out, axis=1) if labels.is_multiclass else expit(out)
 
 
 def mix(first: Array, second: Array, share: Array | float, labels: Labels) -> Array:
@@ -37,7 +32,7 @@ def mix(first: Array, second: Array, share: Array | float, labels: Labels) -> Ar
         with np.errstate(divide="ignore"):
             return np.logaddexp(one + np.log1p(-share), other + np.log(share))
 
-    if is_multiclass(labels):
+    if labels.is_multiclass:
         return log_mean(log_softmax(first, axis=1), log_softmax(second, axis=1))
     yes = log_mean(log_expit(first), log_expit(second))
     return yes - log_mean(log_expit(-first), log_expit(-second))

@@ -10,7 +10,6 @@ from scipy.special import logit
 from gnnpipe.data.schema import Labels
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.hints import Array
-from gnnpipe.inference.estimate import is_multiclass
 
 _STORED_POINTS = 1000
 
@@ -33,7 +32,7 @@ class Threshold:
     @classmethod
     def parse(cls, text: str, positive: Any, labels: Labels) -> "Threshold":
         """Read `0.2`, `precision:0.9` or `recall:0.8`, for the class named `positive` if given."""
-        if labels.kind == "regression" or is_multiclass(labels):
+        if labels.kind == "regression" or labels.is_multiclass:
             has = "amounts" if labels.kind == "regression" else f"{labels.outputs:,} classes"
             raise UserError(
                 f"threshold= is for two classes, tags and links, and this run predicts {has}. "

@@ -8,7 +8,6 @@ from scipy.special import logit
 from gnnpipe.augment.label_columns import has_label_columns
 from gnnpipe.data.schema import Labels
 from gnnpipe.hints import Array
-from gnnpipe.inference.estimate import is_multiclass
 from gnnpipe.splits.split import Stage
 from gnnpipe.tasks.view import View
 from gnnpipe.training.trees import Trees
@@ -42,7 +41,7 @@ class FittedTrees:
 def _balancing(labels: Labels) -> Array:
     """Return what turns logits at the classes' own shares into those of a balanced loss."""
     shares = np.array(labels.shares)
-    if is_multiclass(labels):
+    if labels.is_multiclass:
         return -np.log(shares)
     positives = shares[-labels.outputs :]
     return -logit(np.where((positives > 0) & (positives < 1), positives, 0.5))

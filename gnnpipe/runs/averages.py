@@ -52,18 +52,14 @@ class Judge:
 
 
 def held_out_outputs(
-    pipeline: Pipeline,
-    dataset: Dataset,
-    prepared: Prepared,
-    learner: Learner,
-    stages: tuple[Stage, ...] = HELD_OUT,
+    pipeline: Pipeline, dataset: Dataset, prepared: Prepared, learner: Learner
 ) -> Outputs:
     """Return a trained model's outputs, in the order of each stage's examples."""
     views, _, _ = pipeline.hide(dataset, prepared.fold)
     learner.set_training(False)
     return {
         stage: model_outputs(pipeline, prepared.chain, learner.model, prepared.schema, views[stage])
-        for stage in stages
+        for stage in HELD_OUT
     }
 
 

@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gnnpipe.nn.model import Model
 from gnnpipe.ops.torch_internals import step_optimizer, training_switch
 from gnnpipe.sampling.batch import Batch
-from gnnpipe.training.objectives import Classification, Objective
+from gnnpipe.training.objectives import Objective
 from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.recommending import TopKLoader, list_length
 from gnnpipe.training.replay import CudaGraphs, Replayed
@@ -105,17 +105,13 @@ class Learner:
         )
         device = self.flat.device
         loss = self.objective.loss(out.to(device), target.to(device))
-        if not out.is_cpu and metrics == ["accuracy"] and self._has_many_classes:
+        if not out.is_cpu and metrics == ["accuracy"] and self.objective.labels.is_multiclass:
             # Copying every class's output to the host can take longer than the model does.
             right = (out.argmax(1) == target).sum().item()
             return {"accuracy": right / len(target), "loss": loss.item()}
         arrays = target.cpu().numpy(), out.cpu().numpy()
         scores = {name: self.objective.metrics[name](*arrays) for name in metrics}
         return scores | {"loss": loss.item()}
-
-    @property
-    def _has_many_classes(self) -> bool:
-        return isinstance(self.objective, Classification) and self.objective.labels.outputs > 1
 
 
 def _outputs(model: Model, batch: Batch) -> Tensor:

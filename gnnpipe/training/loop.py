@@ -47,6 +47,10 @@ class Progress:
             self.best = epoch
             torch._foreach_copy_(self.best_weights, self.weights)
 
+    def restore_best(self) -> None:
+        """Give the model the weights of its best epoch."""
+        torch._foreach_copy_(self.weights, self.best_weights)
+
 
 @dataclass(frozen=True)
 class Trainer:
@@ -101,7 +105,7 @@ class Trainer:
             start, clock = clock, time.perf_counter()
             progress.add(Epoch(epoch, loss, scores, lr, clock - start, clock - trained, is_best))
             report(progress.history[-1])
-        torch._foreach_copy_(progress.weights, progress.best_weights)
+        progress.restore_best()
 
     def _is_over(self, progress: Progress) -> bool:
         done = len(progress.history)

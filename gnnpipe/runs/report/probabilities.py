@@ -6,7 +6,6 @@ from scipy.special import expit
 from gnnpipe.data.schema import Labels
 from gnnpipe.hints import Array
 from gnnpipe.inference.calibration import yes_or_no
-from gnnpipe.inference.estimate import is_multiclass
 from gnnpipe.inference.threshold import precision_recall_curve
 from gnnpipe.runs.report.page import Page
 from gnnpipe.training.objectives import forecasts
@@ -16,7 +15,7 @@ _BINS = 10
 
 def add_probability_charts(page: Page, truth: Array, out: Array, labels: Labels) -> None:
     """Add the charts for encoded test labels and their calibrated logits."""
-    if is_multiclass(labels):
+    if labels.is_multiclass:
         _calibration(page, *forecasts(truth, out), "the likeliest class")
         return
     answers = yes_or_no(truth, labels)

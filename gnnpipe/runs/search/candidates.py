@@ -87,8 +87,7 @@ class Attempt:
             self.pipeline.fit(self.prepared, self.learner, progress, report, scores_test=False)
         except _OutOfTimeError:
             self.is_cut_short = True
-            for weights, best in zip(progress.weights, progress.best_weights, strict=True):
-                weights.copy_(best)
+            progress.restore_best()
         if math.isnan(score := progress.best.val[metric]):
             raise UserError(
                 f"{metric} is undefined on this validation part. Choose another metric."

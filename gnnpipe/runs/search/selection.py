@@ -7,7 +7,7 @@ import torch
 from scipy.special import logit
 
 from gnnpipe.hints import Array
-from gnnpipe.inference.estimate import expected, is_multiclass
+from gnnpipe.inference.estimate import expected
 from gnnpipe.runs.averages import Judge
 from gnnpipe.training.objectives import merit
 
@@ -28,7 +28,7 @@ def select(outputs: list[Array], judge: Judge, deadline: float) -> list[int]:
         out = mean
         if labels.kind != "regression":
             mean = mean.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-            out = np.log(mean) if is_multiclass(labels) else logit(mean)
+            out = np.log(mean) if labels.is_multiclass else logit(mean)
         loss = judge.objective.cpu().loss(torch.from_numpy(out).float(), truth).item()
         return merit(judge.metric, judge.validation_score(out)), -loss
 
