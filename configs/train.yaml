@@ -55,6 +55,8 @@ runs: 1
 fold: null
 metric: auto
 baseline: true
+# Blend the GNN with boosted trees. auto does, unless an argument sets the model or its training.
+trees: auto
 resume: false
 trust: false
 checkpoint_seconds: 5

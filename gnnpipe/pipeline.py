@@ -41,7 +41,7 @@ from gnnpipe.splits.split import Fold, Stage
 from gnnpipe.tasks.task import Task, Views
 from gnnpipe.tasks.view import View
 from gnnpipe.tasks.visibility import TRAINING_LABELS_ONLY, Visibility, without_held_out_labels
-from gnnpipe.training.baselines import Predictor, best_baseline
+from gnnpipe.training.baselines import best_baseline
 from gnnpipe.training.encoding import encode_views, measure
 from gnnpipe.training.fast_paths import check_replayable, fast_paths
 from gnnpipe.training.flat import flatten
@@ -52,6 +52,7 @@ from gnnpipe.training.objectives import Objective, ObjectiveOptions
 from gnnpipe.training.ranks import Ranks
 from gnnpipe.training.recommending import checkpoint_metric, list_length, with_top_k
 from gnnpipe.training.runtime import Runtime, Switch, pick_device, reusing_memory
+from gnnpipe.training.trees.fitted import FittedTrees
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Options:
     fold: Seed | None
     metric: str
     baseline: bool
+    trees: bool
     resume: bool
     trust: bool
     checkpoint_seconds: NonNegative
@@ -230,17 +232,25 @@ class Pipeline:
         """Return the config of one fit, with a value in the place of each `auto`."""
         return with_choices(self.config, schema.choices)
 
-    def baseline(
-        self, dataset: Dataset, fold: Fold, metric: str, trees: Predictor | None = None
-    ) -> dict[str, Any]:
-        """Return the best baseline's scores. Given `trees`, it does not fit its own."""
+    def trees(self, dataset: Dataset, fold: Fold, metric: str) -> FittedTrees | None:
+        """Return a fold's boosted trees, or None if the data is too large or `metric` ranks all pairs."""
+        if list_length(metric):
+            return None
         views, objective, _ = self.hide(dataset, fold)
-        key = dataset, fold, self.objective, metric
-        if k := list_length(metric):
-            return self.memo.get("baseline", key, lambda: item_knn_baseline(views, objective, k))
-        return self.memo.get(
-            "baseline", key, lambda: best_baseline(views, objective, metric, trees)
-        )
+        fit = partial(FittedTrees.fit, views, objective.labels, self.objective.balance)
+        return self.memo.get("trees", (dataset, fold, self.objective), fit)
+
+    def baseline(self, dataset: Dataset, fold: Fold, metric: str) -> dict[str, Any]:
+        """Return the name and scores of the baseline that is best on validation."""
+        views, objective, _ = self.hide(dataset, fold)
+
+        def best() -> dict[str, Any]:
+            if k := list_length(metric):
+                return item_knn_baseline(views, objective, k)
+            fitted = self.trees(dataset, fold, metric)
+            return best_baseline(views, objective, metric, fitted and fitted.trees)
+
+        return self.memo.get("baseline", (dataset, fold, self.objective, metric), best)
 
     def chain(self, augment: Config) -> Chain:
         return Chain({name: self._step(name, section) for name, section in augment.items()})

@@ -1,14 +1,16 @@
-"""Score the default settings on public data. docs/results.md has the table.
+"""Score the default settings, or `tune`, on public data. docs/results.md has the tables.
 
-python scripts/defaults.py FOLDER_OF_TABLES [NAME...] [--runs N]
+python scripts/defaults.py FOLDER_OF_TABLES [NAME...] [--runs N | --tune SECONDS]
 """
 
 import argparse
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 
 import gnnpipe
+from gnnpipe.runs.search.tune import tune
 
 RUNS = 3
 MORE_RUNS = {"chameleon_filtered": 10, "cora_text": 5, "cora_text, mlp": 5}
@@ -75,6 +77,9 @@ CASES = {
         ),
         "game_of_thrones": _table("game_of_thrones/asoiaf-all-edges.csv"),
         "netscience": "dataset=file dataset.path=@graph_formats/netscience.mtx",
+        "movielens, recommending": _table(
+            _MOVIES[0], more="dataset.bipartite=true dataset.ignore=[timestamp]"
+        ),
         "collegemsg, by time": _table(
             "collegemsg/CollegeMsg.txt.gz",
             more=f"dataset.time=2 split.ratios=[0.7,0.15,0.15] metric=ap {_DIRECTED}",
@@ -101,24 +106,43 @@ SET_ASIDE = {
 }
 
 
-def row(task: str, name: str, arguments: list[str], runs: int) -> str:
+def default_row(name: str, arguments: list[str], runs: int) -> list[str]:
     """Each run has a seed of its own and, unless the split is published or by time, a split too."""
-    results = []
+    results, start = [], time.process_time()
     for seed in range(runs):
         with tempfile.TemporaryDirectory() as run_dir:
-            options = {"task": task, "seed": seed, "split": {"seed": seed}, "run_dir": run_dir}
+            options = {"seed": seed, "split": {"seed": seed}, "run_dir": run_dir}
             options |= {"fold": seed} if name in EACH_PUBLISHED_SPLIT else {}
-            results.append(gnnpipe.train(*arguments, **options, quiet=True).result)
-    metric = results[0]["metric"]
+            results.append(gnnpipe.train(*arguments, **options).result)
+    metric, seconds = results[0]["metric"], (time.process_time() - start) / runs
     cells = [
         _mean_and_deviation([scores[metric] for scores in column])
         for column in (
             [result["val"] for result in results],
             [result["test"] for result in results],
+            [result.get("gnn", result)["test"] for result in results],
             [result["baseline"]["test"] for result in results],
         )
     ]
-    return f"| {task} | {name} | `{metric}` | {runs} | {' | '.join(cells)} |"
+    return [f"`{metric}`", str(runs), *cells, f"{seconds:.0f} s"]
+
+
+def tuned_row(arguments: list[str], seconds: float) -> list[str]:
+    """Return the test score and wall time of the trees, the default and a search, on one split."""
+    with tempfile.TemporaryDirectory() as folder:
+        default = gnnpipe.train(*arguments, run_dir=f"{folder}/default").result
+        search = tune([*arguments, f"seconds={seconds}", f"run_dir={folder}/tuned"])
+        tuned = gnnpipe.load(search).result
+    metric = default["metric"]
+    trees = [row for row in tuned["fits"][0]["leaderboard"] if row["model"].endswith("trees")]
+    cells = [f"`{metric}`"]
+    for result, taken in (
+        (default["baseline"], trees[0]["seconds"] if trees else None),
+        (default, default["seconds"]["total"]),
+        (tuned, tuned["seconds"]["total"]),
+    ):
+        cells += [f"{result['test'][metric]:.3f}", "" if taken is None else f"{taken:.0f} s"]
+    return cells
 
 
 def _mean_and_deviation(scores: list[float]) -> str:
@@ -141,15 +165,24 @@ def main() -> None:
     parser.add_argument("tables", help="the folder of the tables")
     parser.add_argument("names", nargs="*", help="only these rows: NAME, TASK or TASK:NAME")
     parser.add_argument("--runs", type=int, help="runs for each row")
+    parser.add_argument("--tune", type=float, metavar="SECONDS", help="compare with a search")
     given = parser.parse_args()
+    columns = ["Runs", "Validation", "Test", "GNN alone", "Baseline", "CPU time"]
+    if given.tune:
+        columns = ["Baseline", "Trees' time", "Default", "Time", "Tuned", "Time"]
     for title, set_aside in (("Sets that shaped the rules", False), ("Sets held aside", True)):
-        print(f"\n{title}\n\n| Task | Data | Metric | Runs | Validation | Test | Baseline's test |")
-        print("|---" * 7 + "|")
+        print(f"\n{title}\n\n| Task | Data | Metric | {' | '.join(columns)} |")
+        print("|---" * (3 + len(columns)) + "|")
         for task, name, line in cases(set_aside):
-            if not given.names or {name, task, f"{task}:{name}"} & set(given.names):
-                arguments = [word.replace("@", f"{given.tables}/") for word in line.split()]
-                runs = given.runs or MORE_RUNS.get(name, RUNS)
-                print(row(task, name, arguments, runs), flush=True)
+            if given.names and not {name, task, f"{task}:{name}"} & set(given.names):
+                continue
+            arguments = [word.replace("@", f"{given.tables}/") for word in line.split()]
+            arguments += [f"task={task}", "quiet=true"]
+            if given.tune:
+                cells = tuned_row(arguments, given.tune)
+            else:
+                cells = default_row(name, arguments, given.runs or MORE_RUNS.get(name, RUNS))
+            print(f"| {' | '.join([task, name, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -172,7 +172,7 @@ NODES augment=[known_labels] -> .ends=false
 EDGES task=link dataset.time=paid augment=[history] -> .labels=false
 LINKS -> objective.balance=true dataset.labels=regression
 LINKS encoder.light=true -> encoder.norm=layer encoder.activation=tanh encoder.dropout=0.1
-EDGES task=link dataset.bipartite=true -> head.hidden=5 head.layers=3 head.dropout=0.4
+EDGES task=link dataset.bipartite=true -> trees=true head.hidden=5 head.layers=3 head.dropout=0.4
 LINKS task.supervision=all -> task.share=0.5
 LINKS augment=[degree] task.supervision=fixed -> task.supervision=fresh
 LINKS split=inductive split.ratios=[0.4,0.3,0.3] -> task.test_sees_val=true
@@ -195,7 +195,7 @@ task=graph dataset=file dataset.path=TOY -> dataset.label=y dataset.directed=tru
 
 # Each argument changes what a whole command prints or writes.
 COMMANDS = """
-train NODES -> runs=2 baseline=true quiet=true checkpoint_seconds=0 deterministic=true
+train NODES -> runs=2 trees=true baseline=true quiet=true checkpoint_seconds=0 deterministic=true
 train NODES -> run_dir=other resume=true tensorboard=true
 train NODES augment=[pagerank] -> cache_dir=kept cache_gb=0
 train dataset=file dataset.path=graph.npz -> map_gb=0

@@ -3,5 +3,6 @@ task:
   _target_: gnnpipe.tasks.node.NodeTask
 
 encoder:
+  hidden: auto
   # Usually true, which keeps a node's own features apart from its neighbours'.
   residual: auto

@@ -17,6 +17,8 @@ _WIDE = 128
 # Weight decay for one label and inputs of unit length, and its upper limit.
 _DECAY, _MOST_DECAY = 0.15, 0.02
 _LEAST_DROPOUT, _MOST_DROPOUT = 0.5, 0.8
+# Up to this size, a wider model still trains in seconds.
+_SMALL_NODES, _FEW_EDGES = 25_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
         {"encoder.input_dropout": dropout, "optimizer.weight_decay": float(f"{decay:.0e}")},
         f"few labels: {count:,} for {width:,} features",
     )
+    graph = evidence.view.graph
+    if 10 * count <= graph.num_nodes <= _SMALL_NODES and graph.num_edges <= _FEW_EDGES:
+        reason = f"only {count / graph.num_nodes:.0%} of the nodes have a label to learn from"
+        yield ModelAdvice({"encoder.hidden": 256}, f"{reason}, and a wide model varies less")
     if dropout == _MOST_DROPOUT:
         yield ModelAdvice({"optimizer.lr": 0.003}, "so much dropout makes each step noisy")
     own, smoothed = evidence.by_own_features, evidence.by_smoothed_features

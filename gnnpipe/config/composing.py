@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gnnpipe.config.arguments import as_text, parse, refuse_sweeps, with_files
-from gnnpipe.config.auto import interpolated
+from gnnpipe.config.auto import AUTO, interpolated
 from gnnpipe.config.registry import CONFIG_DIR, Config, groups, option, tasks_of
 from gnnpipe.errors import UserError, unknown
 
@@ -38,6 +38,7 @@ _MEANING_KEYS = (
     "edge_time",
     "label_delay",
 )
+_MODEL_SECTIONS = ("experiment", "augment", "encoder", "head", "optimizer", "scheduler", "trainer")
 _NAMED = ("task", "dataset", "split", "encoder", "head")
 
 
@@ -63,12 +64,19 @@ def compose(arguments: Sequence[str], complete: bool = True) -> Config:
         OmegaConf.update(config, "augment", steps, force_add=True)
     plain = _assigned(config, [o for o in overrides if o.key_or_group not in groups()], complete)
     _check_fit(plain, chosen)
+    if plain["trees"] == AUTO:
+        plain["trees"] = plain["baseline"] is True and not any(map(_sets_model, overrides))
     typed = [o.input_line for o in overrides if o.key_or_group not in ("run_dir", "resume")]
     return {
         "names": {group: chosen[group] for group in _NAMED},
         "arguments": typed,
         **_with_folders(plain),
     }
+
+
+def _sets_model(override: Override) -> bool:
+    """Return whether it sets the model or its training. Whoever does wants that GNN's own score."""
+    return override.key_or_group.partition(".")[0] in _MODEL_SECTIONS
 
 
 def command_options(command: str, arguments: Sequence[str]) -> tuple[Config, list[str]]:

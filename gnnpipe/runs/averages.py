@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import torch
+
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.hints import Array
 from gnnpipe.inference.calibration import Calibration, calibrate, coverage
@@ -33,6 +35,15 @@ class Judge:
     def validation_score(self, out: Array) -> float:
         return self.objective.metrics[self.metric](self.truth["val"], out)
 
+    def loss(self, out: Array) -> float:
+        """Return the training objective's loss for validation outputs."""
+        truth = torch.from_numpy(self.truth["val"])
+        return self.objective.cpu().loss(torch.from_numpy(out).float(), truth).item()
+
+    def calibrated_loss(self, out: Array) -> float:
+        """Return `loss` after calibration, so that mere overconfidence does not count."""
+        return self.loss(self.calibrate({"val": out}).estimate(out).deciding)
+
     def assess(self, out: Outputs) -> Result:
         """Return the scores of one model after its own calibration."""
         return self.scores(out, self.calibrate(out))
@@ -59,15 +70,6 @@ def held_out_outputs(
     learner.set_training(False)
     return {
         stage: model_outputs(pipeline, prepared.chain, learner.model, prepared.schema, views[stage])
-        for stage in HELD_OUT
-    }
-
-
-def with_calibrated(outcome: Result, calibrated: Result) -> Result:
-    """Return a fit's outcome with the scores that calibration can change taken from `calibrated`."""
-    changed = [name for name in ("accuracy", "f1_macro", "mcc", "ece") if name in outcome["val"]]
-    return outcome | {
-        stage: outcome[stage] | {name: calibrated[stage][name] for name in changed}
         for stage in HELD_OUT
     }
 

@@ -17,7 +17,14 @@ from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
-from gnnpipe.runs.result import Result, score_table, uncertainty, verdict, without_held_out_labels
+from gnnpipe.runs.result import (
+    Result,
+    blend,
+    score_table,
+    uncertainty,
+    verdict,
+    without_held_out_labels,
+)
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.task import Task
 from gnnpipe.tasks.view import View
@@ -177,7 +184,7 @@ def progress(
 
 
 def show_fit(title: str, outcome: Result, metric: str) -> None:
-    best = f"best val {metric} {outcome['val'][metric]:.4f}"
+    best = f"best val {metric} {outcome.get('gnn', outcome)['val'][metric]:.4f}"
     say(f"{title}: {best} in epoch {outcome['best_epoch']} of {outcome['epochs']}")
 
 
@@ -189,6 +196,6 @@ def show_result(result: Result) -> None:
     console.print(table)
     total, epoch = result["seconds"]["total"], 1000 * result["seconds"]["epoch"]
     say(f"* chose the checkpoint. {total:.1f} s in all, {epoch:,.1f} ms an epoch.")
-    for sentence in (uncertainty(result), without_held_out_labels(result), verdict(result)):
-        if sentence:
+    for remark in (blend, uncertainty, without_held_out_labels, verdict):
+        if sentence := remark(result):
             say(sentence)

@@ -34,6 +34,11 @@ class Facts:
     def __getitem__(self, key: str) -> Any:
         return self._values.get(key)
 
+    def can_blend(self) -> bool:
+        """Tell whether the run could be blended with boosted trees."""
+        metric = self.pipeline.learner(self.prepared, 0).metric
+        return self.pipeline.trees(self.dataset, self.fold, metric) is not None
+
     def splits_alike(self, key: str, first: Any, second: Any) -> bool:
         """Tell whether two values of a `split.` key divide the examples in the same way."""
         task, setting = self.pipeline.task, self.pipeline.setting
@@ -100,6 +105,11 @@ REFUSED = (
 )
 
 MOOT = (
+    Rule(
+        "trees",
+        lambda run: run["trees"] and not run.can_blend(),
+        "boosted trees do not rank all pairs, and are not fitted to data this large",
+    ),
     Rule(
         "dataset.labels",
         lambda run: run.level == "link",

@@ -41,6 +41,10 @@ def summarize(fits: list[Result]) -> Result:
     }
     if all(TRAINING_LABELS_ONLY in fit for fit in fits):
         summary[TRAINING_LABELS_ONLY] = _over(fits, TRAINING_LABELS_ONLY, statistics.fmean)
+    if all("gnn" in fit for fit in fits):
+        alone = [fit["gnn"] for fit in fits]
+        summary["gnn"] = {s: _over(alone, s, statistics.fmean) for s in ("val", "test")}
+        summary["trees_weight"] = statistics.fmean(fit["trees_weight"] for fit in fits)
     if baselines := [fit["baseline"] for fit in fits if "baseline" in fit]:
         # Each fold chooses its own baseline, so the names may differ.
         names = " or ".join(name for name, _ in Counter(b["name"] for b in baselines).most_common())
@@ -65,6 +69,8 @@ def _over(
 def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
     """Return the header of the table of scores, and a row for each metric."""
     titles = {"average": "test of the average", "winner": "test of the best GNN"}
+    if result.get("trees_weight"):
+        titles["gnn"] = "test of the GNN alone"
     if "baseline" in result:
         titles["baseline"] = f"test of the baseline: {result['baseline']['name']}"
     beside = {title: result[key]["test"] for key, title in titles.items() if key in result}
@@ -78,6 +84,16 @@ def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
         for name, test in result["test"].items()
     ]
     return ["", "val", "test", *beside], rows
+
+
+def blend(result: Result) -> str | None:
+    """Return a sentence on the boosted trees' part in the scores and predictions, if they have one."""
+    if not (weight := result.get("trees_weight")):
+        return None
+    return (
+        f"The model blends the GNN with boosted trees, which count for {weight:.0%}, as chosen on "
+        "validation. For the GNN alone, set trees=false."
+    )
 
 
 def uncertainty(result: Result) -> str | None:
@@ -99,7 +115,8 @@ def without_held_out_labels(result: Result) -> str | None:
         return None
     metric = result["metric"]
     score = result[TRAINING_LABELS_ONLY][metric]
-    return f"Without earlier held-out labels as inputs, test {metric} is {score:.4f}."
+    whose = "the GNN's " * bool(result.get("trees_weight"))
+    return f"Without earlier held-out labels as inputs, {whose}test {metric} is {score:.4f}."
 
 
 def verdict(result: Result) -> str | None:
@@ -109,7 +126,9 @@ def verdict(result: Result) -> str | None:
         metric, baseline["test"][metric]
     ):
         return None
-    return f"The model does not beat its baseline ({baseline['name']}) in test {metric}."
+    could_blend = baseline["name"] == "boosted_trees" and not {"gnn", "winner"} & set(result)
+    advice = " To blend it with them, train with trees=true." * could_blend
+    return f"The model does not beat its baseline ({baseline['name']}) in test {metric}.{advice}"
 
 
 def _versions() -> dict[str, str]:

@@ -18,11 +18,11 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.pipeline import Pipeline, Prepared
 from gnnpipe.runs import display
-from gnnpipe.runs.averages import Averages, Judge, held_out_outputs, with_calibrated
+from gnnpipe.runs.averages import held_out_outputs
+from gnnpipe.runs.blending import Blender
 from gnnpipe.runs.fit import fit
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.changes import INCIDENTAL, learning_settings
-from gnnpipe.runs.folder.members import Member
 from gnnpipe.runs.folder.resume import OldRun, with_begun_defaults
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
@@ -116,7 +116,8 @@ def train(
             ranks.lead(files.check_free, folder.path, resumable)
             ranks.lead(folder.begin, config, dataset, folds)
             say(f"Run folder: {folder.path}")
-            fits, averages, is_finished = [], Averages(), ranks.lead(lambda: folder.finished)
+            fits, is_finished = [], ranks.lead(lambda: folder.finished)
+            blender = Blender(pipeline, dataset, folder)
             for index, (repeat, fold) in enumerate(plan):
                 title = f"Fit {index + 1}/{len(plan)}" if len(plan) > 1 else "Training"
                 outcome, seed = ranks.lead(folder.read_outcome, index), options.seed + repeat
@@ -133,17 +134,15 @@ def train(
                 elif index == 0 or not is_finished:
                     learner.model.load_state_dict(ranks.lead(folder.read_fit, index).weights)
                 if ranks.leads and not is_finished:
-                    judge = Judge(pipeline, dataset, prepared.fold, first.metric)
                     out = held_out_outputs(pipeline, dataset, prepared, learner)
-                    scores = averages.add(Member(fold, fit=index), out, judge)
-                    outcome = with_calibrated(outcome, scores)
+                    outcome = blender.add(index, outcome, prepared.fold, out)
                 display.show_fit(title, outcome, first.metric)
                 fits.append(outcome)
 
             if ranks.leads and not is_finished:
                 about = {"task": pipeline.task.level, "metric": first.metric, "runs": options.runs}
                 about["device"] = device_name(pipeline.device)
-                of_folds, seconds = averages.finish(folder), time.perf_counter() - start
+                of_folds, seconds = blender.finish(), time.perf_counter() - start
                 folder.save_result(about | whole_run(fits, of_folds, dataset.describe(), seconds))
         result = ranks.lead(folder.read_result)
         display.show_result(result)

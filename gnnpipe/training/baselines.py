@@ -39,11 +39,11 @@ _MOST_CELLS = 50_000_000
 
 
 def best_baseline(
-    views: dict[Stage, View], objective: Objective, metric: str, trees: Predictor | None = None
+    views: dict[Stage, View], objective: Objective, metric: str, trees: Trees | None = None
 ) -> dict[str, Any]:
     """Return the name and scores of the baseline that is best on validation.
 
-    Only that one is scored on the test part. `trees` are boosted trees that have been fitted already.
+    Only that one is scored on the test part. `trees` compete with the simple baselines.
     """
 
     def score(predict: Predictor, view: View) -> dict[str, float]:
@@ -54,19 +54,17 @@ def best_baseline(
         }
 
     val, test = views["val"], views["test"]
-    candidates = candidate_predictors(views["train"], val, objective.labels, trees)
+    candidates = candidate_predictors(views["train"], objective.labels, trees)
     scored = [(name, predict, score(predict, val)) for name, predict in candidates]
     name, predict, scores = max(scored, key=lambda found: merit(metric, found[2][metric]))
     return {"name": name, "val": scores, "test": score(predict, test)}
 
 
-def candidate_predictors(
-    training: View, val: View, labels: Labels, trees: Predictor | None = None
-) -> Candidates:
+def candidate_predictors(training: View, labels: Labels, trees: Trees | None = None) -> Candidates:
     """Yield the name and predictor of each baseline. The simplest come first, and win a tie."""
     yield from _CANDIDATES[training.level](training, labels)
-    if Trees.can_fit(training, labels):
-        yield "boosted_trees", trees or Trees.fit(training, val, labels).outputs
+    if trees is not None:
+        yield "boosted_trees", trees.outputs
 
 
 def _targets(encoded: Array, labels: Labels) -> Array:

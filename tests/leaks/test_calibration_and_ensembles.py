@@ -47,6 +47,8 @@ def decided(command, objective, changed, name):
     [
         ("train runs=2 baseline=false", "regression"),
         ("train runs=2 baseline=false objective.balance=true", "classification"),
+        ("train runs=2 trees=true", "regression"),
+        ("train trees=true objective.balance=true", "classification"),
         ("tune trials=2 seeds=2 objective.balance=true", "classification"),
     ],
 )

@@ -25,6 +25,7 @@ from gnnpipe.tasks.view import BatchPlan
 from gnnpipe.tasks.visibility import Visibility
 from gnnpipe.training.baselines import candidate_predictors
 from gnnpipe.training.encoding import encoded
+from gnnpipe.training.trees import Trees
 from tests.support import ENCODERS, HEADS
 
 NODES, ROWS, TIMES, DELAY = 70, 420, 20, 2
@@ -114,7 +115,10 @@ class Subject:
         )
         self.fitted = open_model(gnnpipe.load(run.run_dir).folder, 0, [], trust=False)
         training, val = (self.view(self.load(tables), tables, stage) for stage in STAGES[:2])
-        self.baselines = dict(candidate_predictors(training, val, self.fitted.schema.labels))
+        labels = self.fitted.schema.labels
+        self.baselines = dict(
+            candidate_predictors(training, labels, Trees.fit(training, val, labels))
+        )
         # Trees on noise hardly split, so the test reads every feature that they could split on.
         trees = self.baselines["boosted_trees"].__self__
         self.baselines["tree features"] = replace(

@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 
 import gnnpipe
 from gnnpipe.training import baselines
+from gnnpipe.training.trees import Trees
 from tests.support import TASKS_AND_SETTINGS, pipeline, random_dataset, to_networkx
 
 
@@ -66,9 +67,11 @@ def test_a_loss_to_the_baseline_is_said(capsys):
 @pytest.mark.parametrize(("task", "setting"), TASKS_AND_SETTINGS)
 def test_random_labels_score_at_chance(task, setting):
     dataset = random_dataset(task, setting, scale=20, degree=2)
-    found = baselines.best_baseline(
-        *hidden(dataset, f"task={task}", f"split={setting}", "split.ratios=[0.4,0.1,0.5]"), "auroc"
+    views, objective = hidden(
+        dataset, f"task={task}", f"split={setting}", "split.ratios=[0.4,0.1,0.5]"
     )
+    trees = Trees.fit(views["train"], views["val"], objective.labels)
+    found = baselines.best_baseline(views, objective, "auroc", trees)
     assert found["test"]["auroc"] == pytest.approx(0.5, abs=0.1)
 
 

@@ -20,7 +20,13 @@ _TIME_KEYS = "node_time", "edge_time", "label_delay"
 # Keys added since 0.1, each with the value that makes a run without it behave as it did.
 # A section is "" for the top level, a name such as "split", or one option, such as "dataset=table".
 ADDED_KEYS: dict[str, dict[str, Any]] = {
-    "": {"deterministic": False, "gpu_kernels": False, "cuda_graphs": False, "map_gb": 1},
+    "": {
+        "deterministic": False,
+        "gpu_kernels": False,
+        "cuda_graphs": False,
+        "map_gb": 1,
+        "trees": False,
+    },
     "trainer": {"precision": "fp32"},
     "objective": {"loss": "mse"},
     "split": {"history": "rolling", "latest": None},

@@ -107,9 +107,8 @@ def with_begun_defaults(config: Config, ranks: Ranks) -> Config:
 def _with_fixed_defaults(config: Config, stored: Config) -> Config:
     """Return `config` with the old run's default in the place of each `auto`."""
     typed = {*_typed(stored), *_typed(config)}
-    return with_choices(
-        config, {key: value for key, value in flattened(stored) if key not in typed}
-    )
+    old = {key: value for key, value in flattened(stored) if key not in typed}
+    return with_choices(config, old) | {"trees": old.get("trees", config["trees"])}
 
 
 def _typed(config: Config) -> dict[str, Any]:

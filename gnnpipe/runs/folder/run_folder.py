@@ -20,7 +20,6 @@ from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
 from gnnpipe.graph.cache import digest
 from gnnpipe.inference.fitted import SavedFit
-from gnnpipe.inference.trees import FittedTrees
 from gnnpipe.pipeline import Prepared
 from gnnpipe.runs.folder import files, format1
 from gnnpipe.runs.folder.changes import changed_data, changed_settings
@@ -28,6 +27,7 @@ from gnnpipe.runs.folder.option_names import with_option_names, with_targets
 from gnnpipe.splits.split import STAGES, Fold, Split
 from gnnpipe.training.loop import Epoch
 from gnnpipe.training.trees import Trees
+from gnnpipe.training.trees.fitted import FittedTrees
 
 FORMAT = 2
 _CHANGES_SHOWN = 8
@@ -225,11 +225,12 @@ class RunFolder:
             )
 
     def trial(self, name: str) -> "RunFolder":
-        """Return the folder of a model that a search has stored."""
+        """Return the folder of a model that is stored apart: a trial of a search, or trees."""
         return RunFolder(self.path / "trials" / name)
 
     def save_trees(self, fitted: FittedTrees) -> None:
         arrays = {"trees": fitted.trees.to_arrays(), "outputs": {"offset": fitted.offset}}
+        self.path.mkdir(parents=True, exist_ok=True)
         files.write_arrays(self.path / "trees.safetensors", arrays)
 
     def read_trees(self) -> FittedTrees:

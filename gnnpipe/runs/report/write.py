@@ -20,6 +20,7 @@ from gnnpipe.runs.report.charts import add_charts
 from gnnpipe.runs.report.page import Page, code, table, text
 from gnnpipe.runs.result import (
     Result,
+    blend,
     deviation,
     score_table,
     uncertainty,
@@ -91,6 +92,7 @@ def _run_page(options: ReportOptions, overrides: list[str]) -> Page:
         table(*score_table(result)),
         text(verdict(result), alert=True),
         text(note),
+        text(blend(result)),
         text(uncertainty(result)),
         text(without_held_out_labels(result)),
     )

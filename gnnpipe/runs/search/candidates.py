@@ -10,7 +10,6 @@ from typing import Any
 
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
-from gnnpipe.inference.trees import FittedTrees
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs.averages import HELD_OUT, Judge, Outputs, held_out_outputs
 from gnnpipe.runs.folder import files
@@ -124,10 +123,9 @@ class Attempt:
 def store_trees(
     candidate: Candidate, pipeline: Pipeline, dataset: Dataset, fold: Fold, metric: str
 ) -> None:
-    """Fit boosted trees and store them, unless the data is too large for them."""
-    started, (views, objective, _) = time.monotonic(), pipeline.hide(dataset, fold)
-    balance, seed = pipeline.objective.balance, pipeline.options.seed
-    if (trees := FittedTrees.fit(views, objective.labels, balance, seed)) is None:
+    """Fit boosted trees and store them, unless they do not suit the data or the metric."""
+    started, (views, _, _) = time.monotonic(), pipeline.hide(dataset, fold)
+    if (trees := pipeline.trees(dataset, fold, metric)) is None:
         return
     out = {stage: trees.outputs(views[stage]) for stage in HELD_OUT}
     candidate.begin(out)

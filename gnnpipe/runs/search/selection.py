@@ -3,7 +3,6 @@
 import time
 
 import numpy as np
-import torch
 from scipy.special import logit
 
 from gnnpipe.hints import Array
@@ -21,7 +20,7 @@ def select(outputs: list[Array], judge: Judge, deadline: float) -> list[int]:
     Each round adds the candidate that gives the average the best validation score, with ties broken
     by the loss. The best round is kept, so the result is never below the best candidate there.
     """
-    labels, truth = judge.objective.labels, torch.from_numpy(judge.truth["val"])
+    labels = judge.objective.labels
     values = [expected(out.astype(np.float64), labels) for out in outputs]
 
     def rating(mean: Array) -> tuple[float, float]:
@@ -29,8 +28,7 @@ def select(outputs: list[Array], judge: Judge, deadline: float) -> list[int]:
         if labels.kind != "regression":
             mean = mean.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             out = np.log(mean) if labels.is_multiclass else logit(mean)
-        loss = judge.objective.cpu().loss(torch.from_numpy(out).float(), truth).item()
-        return merit(judge.metric, judge.validation_score(out)), -loss
+        return merit(judge.metric, judge.validation_score(out)), -judge.loss(out)
 
     # A model that has learned little can still flatter validation, by flattening the others. So a
     # member must have half of the best one's lead over a constant prediction.

@@ -106,7 +106,8 @@ class _Tuning:
         with quietly():
             prepared = pipeline.prepare(dataset, self.folds[used[0]])
             self.metric = pipeline.learner(prepared, 0).metric
-        self.wants_trees = self.metric in prepared.objective.metrics
+        # A search uses the trees whichever keys of the model are given, unless it is told not to.
+        self.wants_trees = config.compose(["trees=true", *base])["trees"]
         if not (options.run_dir and (options.run_dir / "study.db").exists()):
             _note_moot_keys(pipeline, dataset, prepared)
 
@@ -152,8 +153,7 @@ class _Tuning:
         task, stored = (self.dataset, self.folds[search.fold], self.metric), search.trees
         if self.wants_trees and stored.outcome is None:
             store_trees(stored, self.pipeline, *task)
-        trees = stored.folder.read_trees().trees.outputs if stored.outcome else None
-        search.baseline = self.pipeline.baseline(*task, trees)
+        search.baseline = self.pipeline.baseline(*task)
 
     def finish(self, arguments: Sequence[str]) -> Result:
         """Choose each fold's ensemble, score it, and make the folder a run."""

@@ -10,7 +10,7 @@ from gnnpipe.data.schema import Labels
 from gnnpipe.hints import Array
 from gnnpipe.splits.split import Stage
 from gnnpipe.tasks.view import View
-from gnnpipe.training.trees import Trees
+from gnnpipe.training.trees.model import Trees
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,12 @@ class FittedTrees:
     offset: Array
 
     @classmethod
-    def fit(
-        cls, views: dict[Stage, View], labels: Labels, balance: bool, seed: int
-    ) -> "FittedTrees | None":
+    def fit(cls, views: dict[Stage, View], labels: Labels, balance: bool) -> "FittedTrees | None":
         """Return trees that stopped on validation, or None if the data is too large for them."""
         if not Trees.can_fit(views["train"], labels):
             return None
         offset = _balancing(labels) if balance and labels.shares else np.zeros(labels.outputs)
-        return cls(Trees.fit(views["train"], views["val"], labels, seed), offset.astype(np.float32))
+        return cls(Trees.fit(views["train"], views["val"], labels), offset.astype(np.float32))
 
     @property
     def reads_labels(self) -> bool:
