@@ -15,10 +15,12 @@ from gnnpipe.errors import UserError
 from gnnpipe.graph import Level, incidence, rows
 from gnnpipe.hints import Array
 from gnnpipe.inference import output
+from gnnpipe.inference.calibration import Calibration
 from gnnpipe.inference.ensemble import Ensemble
 from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.pair_head import pair_head
+from gnnpipe.inference.reranking import num_proposed, reranked
 from gnnpipe.inference.threshold import Threshold
 from gnnpipe.splits.split import STAGES, Stage
 from gnnpipe.tasks.view import Examples, View
@@ -129,9 +131,18 @@ class Predictor:
         view = self._encoded(self.task.views(self.visibility)[part]) if part else self._view()
         h = self.fitted.node_embeddings(view)
         head = pair_head(self.fitted.model, self.fitted.chain, view)
+        is_alone = len(self.ensemble.members) == 1 and self.ensemble.members[0][0] is self.fitted
         with self.fitted.pipeline.runtime.computing():
-            pairs, rank, scores = top_links(head, h, view, count)
-        estimate = self.ensemble.calibration.estimate(scores[:, None])
+            pairs, rank, scores = top_links(
+                head, h, view, count if is_alone else num_proposed(count)
+            )
+        calibration = self.ensemble.calibration
+        if not is_alone:
+            (pairs, rank, scores), calibration = (
+                reranked(self.ensemble, view, pairs, count),
+                Calibration(),
+            )
+        estimate = calibration.estimate(scores[:, None])
         values = {"rank": rank} | output.predictions(estimate, self.labels, ())
         return output.id_columns(self.dataset, view.in_dataset(pairs), "link").assign(**values)
 

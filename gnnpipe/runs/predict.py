@@ -51,14 +51,16 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
         raise UserError("Ask for one of pairs, top_k and embeddings at a time.")
     if options.part and not options.top_k:
         raise UserError("part= says which links top_k may see. Add top_k=10, or remove it.")
-    needs_one_model = bool(options.top_k) or options.embeddings
-    if options.threshold and needs_one_model:
+    if options.threshold and (options.top_k or options.embeddings):
         raise UserError("threshold= has no effect on top_k or embeddings. Remove it.")
     if options.positive is not None and not options.threshold:
         raise UserError(
             "positive= says which class a threshold is for. Add threshold=, or remove it."
         )
     folder = RunFolder.open(options.run_dir)
+    # Trees cannot score all pairs, but they can judge those that a GNN proposes.
+    reranks = options.fit is None and any(m.is_trees for m in Members.read(folder).listed)
+    needs_one_model = options.embeddings or bool(options.top_k and not reranks)
     with quietly(options.quiet):
         fit = (options.fit or 0) if needs_one_model else options.fit
         ensembles = open_ensembles(folder, fit, overrides, options.trust)
@@ -71,7 +73,7 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
                 "which is not calibrated. Finish it with resume=true."
             )
         elif needs_one_model and options.fit is None and len(Members.read(folder, None).listed) > 1:
-            say("top_k and embeddings come from one model, fit=0, and not from an average.")
+            say("These come from one GNN, fit=0, and not from the average of the run's models.")
         if options.threshold:
             threshold = Threshold.parse(options.threshold, options.positive, fitted.schema.labels)
             say(_describe(threshold, ensembles[0]))

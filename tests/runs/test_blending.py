@@ -106,3 +106,22 @@ def test_a_run_that_is_killed_before_its_result_resumes_to_the_same_blend(custom
     shutil.rmtree(run.run_dir / "fits" / "2")
     options = {"split": {"by": "kfold", "folds": 3}, "run_dir": run.run_dir, "resume": True}
     assert gnnpipe.train(dataset=customers, **options, **QUICK).result["test"] == run.result["test"]
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_top_links_are_the_best_pairs_by_the_blend(is_timed):
+    rng = np.random.default_rng(0)
+    source = rng.integers(90, size=700)
+    edges = pd.DataFrame({"source": source, "target": (source + rng.integers(1, 9, 700)) % 90})
+    data = {"edges": edges.assign(time=range(700)) if is_timed else edges}
+    run = gnnpipe.train(task="link", dataset=data, **QUICK)
+    assert run.result["trees_weight"] > 0
+    saved = gnnpipe.load(run.run_dir)
+    top = saved.predict(dataset=data, top_k=3)
+    unlinked = gnnpipe.load(run.run_dir, fit=0).predict(dataset=data, top_k=90)
+    scored = saved.predict(dataset=data, pairs=unlinked[["source", "target"]])
+    best = (
+        scored.sort_values(["source", "score"], ascending=[True, False]).groupby("source").head(3)
+    )
+    np.testing.assert_allclose(top.probability, best.probability, atol=1e-4)
+    assert top["rank"].tolist() == [1, 2, 3] * 90
