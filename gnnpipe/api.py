@@ -11,6 +11,7 @@ from torch import nn
 from gnnpipe import config
 from gnnpipe.config.arguments import as_text
 from gnnpipe.errors import UserError
+from gnnpipe.nn.accelerated import accelerate
 from gnnpipe.runs import train as training
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.train import Run
@@ -18,7 +19,7 @@ from gnnpipe.runs.train import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["UserError", "load", "train"]
+__all__ = ["UserError", "accelerate", "load", "train"]
 
 
 def train(*overrides: str, **options: Any) -> Run:
