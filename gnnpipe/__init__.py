@@ -5,11 +5,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gnnpipe.api import accelerate, load, train
+    from gnnpipe.api import LinkNeighborLoader, NeighborLoader, accelerate, load, train
     from gnnpipe.errors import UserError
 
 __version__ = "0.3.0"
-__all__ = ["UserError", "accelerate", "load", "train"]
+__all__ = ["LinkNeighborLoader", "NeighborLoader", "UserError", "accelerate", "load", "train"]
 
 # PyG sets off this warning when it is imported, and a user can do nothing about it.
 warnings.filterwarnings("ignore", r"`torch\.jit\.script` is", FutureWarning)

@@ -15,11 +15,12 @@ from gnnpipe.nn.accelerated import accelerate
 from gnnpipe.runs import train as training
 from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.train import Run
+from gnnpipe.sampling.pyg_loaders import LinkNeighborLoader, NeighborLoader
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["UserError", "accelerate", "load", "train"]
+__all__ = ["LinkNeighborLoader", "NeighborLoader", "UserError", "accelerate", "load", "train"]
 
 
 def train(*overrides: str, **options: Any) -> Run:

@@ -248,7 +248,7 @@ class Pipeline:
             if k := list_length(metric):
                 return item_knn_baseline(views, objective, k)
             fitted = self.trees(dataset, fold, metric)
-            return best_baseline(views, objective, metric, fitted and fitted.trees)
+            return best_baseline(views, objective, metric, fitted.trees if fitted else None)
 
         return self.memo.get("baseline", (dataset, fold, self.objective, metric), best)
 

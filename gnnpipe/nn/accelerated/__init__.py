@@ -26,7 +26,8 @@ def accelerate[Model: nn.Module](model: Model, quiet: bool = False) -> Model:
         if isinstance(conv, MessagePassing):
             reason = _why_left(conv)
             if reason is None and not isinstance(conv, Accelerated):
-                conv.__class__ = accelerated_class(type(conv), MIXINS[type(conv)])
+                stock: type = type(conv)
+                conv.__class__ = accelerated_class(stock, MIXINS[stock])
             outcome = "accelerated" if reason is None else f"left to PyG, since {reason}"
             outcomes[f"{type(conv).__name__}: {outcome}"] += 1
     if not quiet:

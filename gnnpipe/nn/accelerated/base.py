@@ -61,13 +61,13 @@ class Accelerated(MessagePassing):
 
 
 @cache
-def accelerated_class(stock: type[MessagePassing], mixin: type[Accelerated]) -> type[Accelerated]:
+def accelerated_class(stock: Any, mixin: Any) -> type[Accelerated]:
     """Return a subclass of a PyG conv, under the same name, that passes messages as `mixin` does."""
     namespace = {"stock": stock, "forward": mixin.forward_of(_preparing_once(stock.forward))}
     return type(stock.__name__, (mixin, stock), namespace | {"__module__": __name__})
 
 
-def _blank(stock: type[MessagePassing], mixin: type[Accelerated]) -> Accelerated:
+def _blank(stock: Any, mixin: Any) -> Accelerated:
     return object.__new__(accelerated_class(stock, mixin))
 
 

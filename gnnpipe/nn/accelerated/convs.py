@@ -212,7 +212,7 @@ _PRODUCTS = (
     pyg.TAGConv,
     pyg.WLConvContinuous,
 )
-MIXINS: dict[type, type[Accelerated]] = {
+MIXINS: dict[type, Any] = {
     **dict.fromkeys(_PRODUCTS, Product),
     pyg.ChebConv: Chebyshev,
     pyg.GINEConv: Rectified,
