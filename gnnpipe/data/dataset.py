@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gnnpipe.data.copies import first_copies
+from gnnpipe.data.node_tables import FeatureTable
 from gnnpipe.data.schema import Column, ColumnKind
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level
@@ -141,6 +142,9 @@ class Dataset:
         node_columns, edge_columns, graph_columns: What the features are, if they are raw columns.
         sample_weight: How much each example counts in the loss.
         read_options: What the reader worked out for itself, for predicting to use again.
+        tables: The features of each node type of a typed graph, whose own `x` has no column yet.
+        nodes: The node of each node example. None if the examples are all nodes, one for one.
+        forecasts: Whether `time` holds cut-offs at which nodes are predicted, and not their own times.
     """
 
     graph: Graph
@@ -164,6 +168,20 @@ class Dataset:
     sample_weight: Array | None = None
     names: Names = field(default_factory=Names)
     read_options: dict[str, Any] = field(default_factory=dict)
+    tables: tuple[FeatureTable, ...] = ()
+    nodes: Array | None = None
+    forecasts: bool = False
+
+    def nodes_of(self, examples: Array) -> Array:
+        return examples if self.nodes is None else self.nodes[examples]
+
+    @cached_property
+    def table_row(self) -> Array:
+        """[nodes]: each node's row in its type's table."""
+        row = np.empty(self.graph.num_nodes, np.int32)
+        for number, table in enumerate(self.tables):
+            row[self.graph.node_type == number] = np.arange(table.x.shape[0])
+        return row
 
     @property
     def ends(self) -> Array:
@@ -175,7 +193,8 @@ class Dataset:
 
     def num_examples(self, level: Level) -> int:
         """Labelled or not."""
-        sizes = {"node": self.graph.num_nodes, "graph": len(self.graph.sizes)}
+        nodes = self.graph.num_nodes if self.nodes is None else len(self.nodes)
+        sizes = {"node": nodes, "graph": len(self.graph.sizes)}
         return sizes.get(level, len(self.ends))
 
     @cached_property
@@ -192,14 +211,13 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
-        graph, x, names = self.graph, self.graph.x, self.names.nodes
-        values = (
-            (x,)
-            if isinstance(x, np.ndarray | LazyRows)
-            else (x.data, x.indices.astype(int), x.indptr.astype(int))
-        )
+        graph, names = self.graph, self.names.nodes
+        values = [part for x in (graph.x, *(t.x for t in self.tables)) for part in _parts(x)]
         edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
-        columns = *self.node_columns, *self.edge_columns, *self.graph_columns
+        if graph.types is not None:
+            edges = digest(edges, graph.edge_type, repr(graph.types), self.nodes)
+        columns = [*self.node_columns, *self.edge_columns, *self.graph_columns]
+        columns += [column for table in self.tables for column in table.columns]
         texts = [column.categories for column in columns if column.kind == "embedding"]
         times = [time for time in (graph.node_time, graph.edge_time) if time is not None]
         return {
@@ -219,7 +237,8 @@ class Dataset:
 
     def widths(self) -> str:
         edge_x = self.graph.edge_x
-        text = f"{self.graph.x.shape[1]} node and {0 if edge_x is None else edge_x.shape[1]} edge features"
+        widths = " + ".join(str(x.shape[1]) for x in self._features)
+        text = f"{widths} node and {0 if edge_x is None else edge_x.shape[1]} edge features"
         return (
             text if self.graph_x is None else f"{text}, and {self.graph_x.shape[1]} of each graph"
         )
@@ -230,8 +249,19 @@ class Dataset:
             "graphs": len(graph.sizes),
             "nodes": graph.num_nodes,
             "edges": graph.num_edges,
-            "features": graph.x.shape[1],
+            "features": sum(x.shape[1] for x in self._features),
         }
+
+    @property
+    def _features(self) -> list[Matrix]:
+        return [table.x for table in self.tables] or [self.graph.x]
+
+
+def _parts(x: Matrix) -> tuple[Any, ...]:
+    """Return the arrays that identify a matrix."""
+    if isinstance(x, np.ndarray | LazyRows):
+        return (x,)
+    return x.data, x.indices.astype(int), x.indptr.astype(int)
 
 
 def make_graph(
@@ -256,7 +286,7 @@ def make_graph(
         raise UserError("The data has no nodes.")
     edges = _checked_edges(edges, num_nodes)
     if weight is not None:
-        weight = np.asarray(_checked_columns(weight, len(edges), "edge", "weights"))
+        weight = np.asarray(checked_columns(weight, len(edges), "edge", "weights"))
         if weight.shape[1] != 1 or (weight < 0).any():
             raise UserError(
                 "Edge weights must be one number per edge, none below zero. Give signed values as "
@@ -267,13 +297,13 @@ def make_graph(
         node_ptr,
         edges,
         directed,
-        _checked_columns(
+        checked_columns(
             np.empty((num_nodes, 0)) if x is None else x, num_nodes, "node", "features"
         ),
         weight,
         None
         if edge_x is None
-        else np.asarray(_checked_columns(edge_x, len(edges), "edge", "features")),
+        else np.asarray(checked_columns(edge_x, len(edges), "edge", "features")),
         node_type,
     )
     if len(node_ptr) > 2 and len(crossing := np.flatnonzero(np.diff(graph.graph_of[edges]))):
@@ -300,7 +330,7 @@ def _checked_edges(edges: Array, num_nodes: int) -> Array:
     return np.ascontiguousarray(edges, np.int32)
 
 
-def _checked_columns(values: Any, count: int, level: str, noun: str) -> Matrix:
+def checked_columns(values: Any, count: int, level: str, noun: str) -> Matrix:
     values = values if sp.issparse(values) else np.asanyarray(values)
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[0] != count or values.dtype.kind not in "biuf":

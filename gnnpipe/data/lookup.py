@@ -16,6 +16,8 @@ def find_examples(dataset: Dataset, level: Level, entries: list[Any]) -> Array:
     user's table from 0, unless nodes or graphs have numbers as their ids.
     """
     names = {"node": dataset.names.nodes, "graph": dataset.names.graphs}.get(level)
+    if level == "node" and names is not None and dataset.nodes is not None:
+        names = names[dataset.nodes]
     count, rows = dataset.num_examples(level), dataset.rows
     example = np.arange(count) if rows is None else rows.example
     has_numeric_ids = names is not None and np.char.isdigit(id_texts(names)).any()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gnnpipe.data.spellings import BOOLEANS
+from gnnpipe.graph.types import GraphTypes
 
 ColumnKind = Literal[
     "number", "boolean", "date", "category", "tags", "matrix", "vector", "text", "embedding"
@@ -106,6 +107,7 @@ class Schema:
         graph_size: The mean number of nodes in a training graph.
         choices: The value of each setting that the config leaves to `auto`, by its dotted key.
         recommends: Whether the job is to rank items for users.
+        types, type_columns: Of a typed graph: its types, and each node type's columns by its name.
     """
 
     labels: Labels
@@ -120,12 +122,14 @@ class Schema:
     graph_columns: tuple[Column, ...] = ()
     choices: dict[str, bool | int | float | str | None] = field(default_factory=dict, hash=False)
     recommends: bool = False
+    types: GraphTypes | None = None
+    type_columns: dict[str, tuple[Column, ...]] = field(default_factory=dict, hash=False)
 
     @property
     def columns(self) -> dict[str, tuple[Column, ...]]:
-        """The feature columns of each table."""
+        """The feature columns of each table. Those of a node type are under "nodes:" and its name."""
         return {
             "nodes": self.node_columns,
             "edges": self.edge_columns,
             "graphs": self.graph_columns,
-        }
+        } | {f"nodes:{name}": columns for name, columns in self.type_columns.items()}

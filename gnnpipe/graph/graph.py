@@ -11,6 +11,7 @@ import numpy as np
 from gnnpipe.graph.arrays import ranges, rows
 from gnnpipe.graph.cache import Cache
 from gnnpipe.graph.neighbors import Neighbors, edges_among, mark_edges, sort_edges
+from gnnpipe.graph.types import GraphTypes
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.ops.team import in_parallel
@@ -31,13 +32,16 @@ class Graph:
         x: [nodes, features] of float32, dense, sparse or on disk. There may be no column.
         weight: [edges].
         edge_x: [edges, features].
-        node_type: [nodes]: the side in a bipartite graph, or `VIRTUAL`.
+        node_type: [nodes]: the type in a typed graph, the side in a bipartite one, or `VIRTUAL`.
         node_time, edge_time: When each node and edge came to be, as float64.
         guessed_direction: Whether only the look of the data says that edges are directed. An edge
             and its reverse are then twins, as repeats always are: they are hidden together.
         cache: Holds `neighbors` if they are large.
         pos: [nodes, dimensions]: coordinates, for PyG's transforms. The model reads only `x`.
         smiles: [graphs]: each graph's SMILES, if the graphs are molecules.
+        types: The node types and relations, if the graph is typed. Each of its edges stands once and
+            carries messages both ways, so `directed` is False: direction belongs to a relation.
+        edge_type: [edges]: each edge's number in `types.relations`.
     """
 
     node_ptr: Array
@@ -53,6 +57,8 @@ class Graph:
     guessed_direction: bool = False
     pos: Array | None = None
     smiles: Array | None = None
+    types: GraphTypes | None = None
+    edge_type: Array | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -85,6 +91,43 @@ class Graph:
         return (
             np.ones(self.num_nodes, bool) if self.node_type is None else self.node_type != VIRTUAL
         )
+
+    @cached_property
+    def side(self) -> Array | None:
+        """[nodes]: 0 for a possible source and 1 for a possible target, if links join two kinds.
+
+        In a typed graph these are the ends of the target relation, and other types have a 2.
+        """
+        if self.types is None:
+            return self.node_type
+        if self.types.target is None or len(set(ends := self.types.ends[self.types.target])) == 1:
+            return None
+        of_type = np.full(len(self.types.nodes), 2, np.int8)
+        of_type[ends] = 0, 1
+        return of_type[self.node_type]
+
+    @cached_property
+    def is_link(self) -> Array | None:
+        """A mask of the target relation's edges, if the graph has other relations too."""
+        if self.types is None or self.types.target is None or len(self.types.relations) == 1:
+            return None
+        return self.edge_type == self.types.target  # type: ignore[return-value]
+
+    @cached_property
+    def _target_relation(self) -> Graph:
+        assert self.is_link is not None
+        return self.keep_edges(self.is_link)
+
+    @property
+    def links(self) -> Graph:
+        """The graph of the edges that an edge or link task is about."""
+        return self if self.is_link is None else self._target_relation
+
+    def message_relations(self, edges: Array, receivers: Array) -> Array:
+        """Return the number in `types.messages` of what each edge sends to one of its ends."""
+        assert self.types is not None and self.edge_type is not None  # noqa: PT018
+        relation = self.edge_type.take(edges)
+        return np.where(self.edges[edges, 1] == receivers, relation, self.types.reverse[relation])
 
     @cached_property
     def weights(self) -> Array:
@@ -142,7 +185,7 @@ class Graph:
     def keep_edges(self, keep: Array) -> Graph:
         """Only the edges that the mask or the ids in `keep` select."""
         keep = np.flatnonzero(keep) if keep.dtype == bool else keep
-        names = "edges", "weight", "edge_x", "edge_time"
+        names = "edges", "weight", "edge_x", "edge_time", "edge_type"
         return replace(self, **{name: rows(getattr(self, name), keep) for name in names})
 
     def subgraph(self, nodes: Array) -> tuple[Graph, Array]:
@@ -192,7 +235,7 @@ class Graph:
         return pairs
 
     def joins(self, pairs: Array) -> Array:
-        """A mask of the edges that are any of `pairs`, or their twins."""
+        """A mask of the edges that are any of `pairs`, or their twins. Only `links` count."""
         mask, pairs = np.zeros(self.num_edges, bool), self.with_twins(pairs).astype(np.int32, "C")
         in_parallel(mark_edges, len(pairs), 128, *self.neighbors, pairs, mask)
-        return mask
+        return mask if self.is_link is None else mask & self.is_link

@@ -31,12 +31,16 @@ class Adjacency(CSR):
             A block that is a whole graph can do without.
         diagonal: [targets], self-loop weights that `aggregate` adds to the entries.
         real: [targets], one for a node and zero for padding, if there is any.
+        relation, node_type: [entries] and [sources], in a typed graph. A row's entries of one
+            relation are consecutive.
     """
 
     edge_x: Tensor | None = None
     degree: Tensor | None = None
     diagonal: Tensor | None = None
     real: Tensor | None = None
+    relation: Tensor | None = None
+    node_type: Tensor | None = None
 
     # Not a field, so that `dataclasses.replace` forgets it.
     _symmetric_at: ClassVar[Versions | None] = None
@@ -52,6 +56,10 @@ class Adjacency(CSR):
             raise shape_error("degree", degree, f"[{pattern.num_cols}]")
         if self.real is not None and self.real.shape != (pattern.num_rows,):
             raise shape_error("real", self.real, f"[{pattern.num_rows}]")
+        if self.relation is not None and self.relation.shape != (pattern.num_entries,):
+            raise shape_error("relation", self.relation, f"[{pattern.num_entries}]")
+        if self.node_type is not None and self.node_type.shape != (pattern.num_cols,):
+            raise shape_error("node_type", self.node_type, f"[{pattern.num_cols}]")
         if diagonal is not None:
             if diagonal.shape != (pattern.num_rows,):
                 raise shape_error("diagonal", diagonal, f"[{pattern.num_rows}]")

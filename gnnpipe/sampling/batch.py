@@ -27,6 +27,7 @@ class ModelNeeds:
         common_neighbors: Whether `Batch.members` should list each pair's shared neighbours.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, or zero for none.
         degrees: Whether `Batch.degrees` should be filled in.
+        relations: Whether the layers have weights for each relation.
     """
 
     layers: int
@@ -36,6 +37,7 @@ class ModelNeeds:
     common_neighbors: bool = False
     colour_rounds: int = 0
     degrees: bool = False
+    relations: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from gnnpipe.sampling.features import FeatureStore, free_bytes
 from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, NeighborSampler, limit_at
 from gnnpipe.sampling.padding import padded
 from gnnpipe.sampling.temporal_sampler import States, TemporalSampler
+from gnnpipe.sampling.typed_sampler import TypedNeighborSampler
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan
 
@@ -40,7 +41,8 @@ class BatchBuilder:
 
     def __init__(self, graph: Graph, needs: ModelNeeds, device: torch.device, tiled: bool) -> None:
         self.graph, self.needs, self.device = graph, needs, device
-        self.sampler, self.features = NeighborSampler(graph), FeatureStore(graph.x, device)
+        self.sampler = (NeighborSampler if graph.types is None else TypedNeighborSampler)(graph)
+        self.features = FeatureStore(graph.x, device)
         width = max(1, graph.x.size // graph.num_nodes)
         # A tile reads at most one feature row per edge, and never more than the whole matrix. So
         # only a large feature matrix calls for smaller tiles.
@@ -56,6 +58,7 @@ class BatchBuilder:
     def samples_on_device(self, plan: BatchPlan) -> bool:
         """Return whether the GPU draws this plan's neighbours. It cannot leave out edges."""
         is_plain = plan.hidden is None and not plan.drop and plan.view.history is None
+        is_plain &= self.graph.types is None
         if not (plan.fanouts and is_plain and self.needs.edges and has_gpu_kernel()):
             return False
         return max(plan.fanouts) <= MOST_FANOUT and self._device_sampler is not None
@@ -119,7 +122,7 @@ class BatchBuilder:
         if needs.common_neighbors:
             ptr, shared = shared_in_view(view, examples.anchors, cutoffs)
             read = read.then(States(self._ids(plan, shared), group.repeat(np.diff(ptr))))
-        sampler = TemporalSampler(view, by_group, shares_inputs=needs.local)
+        sampler = TemporalSampler(view, by_group, needs)
         position, targets = sampler.distinct(read)
         edge_filter = EdgeFilter(drop=plan.drop, seed=plan.seed)
         fanouts = plan.fanouts if needs.edges else (0,)

@@ -14,7 +14,7 @@ def padded(batch: Batch) -> Batch:
     x, block, members = batch.x, batch.blocks[0], batch.members
     if batch.sizes is None or members is None:
         return batch
-    if not (isinstance(x, Tensor) and isinstance(block, Adjacency)):
+    if not (isinstance(x, Tensor) and isinstance(block, Adjacency) and block.relation is None):
         return batch
     had_nodes, had_entries = len(x), len(block.pattern.col)
     nodes, entries = _rounded_up(had_nodes + 1), _rounded_up(had_entries + 1)

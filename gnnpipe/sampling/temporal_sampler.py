@@ -11,7 +11,9 @@ import numpy as np
 from gnnpipe.graph import rows
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency
+from gnnpipe.sampling.batch import ModelNeeds
 from gnnpipe.sampling.neighbor_sampler import EdgeFilter, choose_entries, limit_at, relabel
+from gnnpipe.sampling.typed_sampler import with_types
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import View
 
@@ -32,13 +34,13 @@ class States(NamedTuple):
 class TemporalSampler:
     """Builds the blocks of one batch. `cutoffs` holds the cut-off of each group of examples.
 
-    With `shares_inputs`, groups share the input rows that are identical for them. Without it, no
-    edge connects one group's rows to another's.
+    For a local model, groups share the input rows that are identical for them. They never do in a
+    typed graph, where a node's inputs may include its age. There, limits apply to each relation.
     """
 
-    def __init__(self, view: View, cutoffs: Array, shares_inputs: bool) -> None:
-        self.view, self.index = view, view.index
-        self.cutoffs, self.shares_inputs = cutoffs, shares_inputs
+    def __init__(self, view: View, cutoffs: Array, needs: ModelNeeds) -> None:
+        self.view, self.index, self.cutoffs, self.needs = view, view.index, cutoffs, needs
+        self.shares_inputs = needs.local and view.inputs.types is None
 
     def distinct(self, states: States) -> tuple[Array, States]:
         """Deduplicate `states`: return each one's index among the unique states, and those states."""
@@ -72,34 +74,47 @@ class TemporalSampler:
         hop: int,
         is_input: bool,
     ) -> tuple[Adjacency, States]:
-        graph, (timeline, source, edge) = self.view.inputs, self.index.incoming
-        firsts = timeline.ptr.take(targets.rows)
-        stops = timeline.stops(targets.rows, self.cutoffs.take(targets.groups))
+        graph = self.view.inputs
+        # The lists of edges to draw from: each target's, or each of its relations'.
+        if graph.types is None:
+            (timeline, source, edge), lists = self.index.incoming, targets
+        else:
+            timeline, source, edge = self.index.by_relation
+            first_slot, slots, relation = self.index.slots.around(targets.rows)
+            lists = States(slots, targets.groups.repeat(np.diff(first_slot)))
+        firsts = timeline.ptr.take(lists.rows)
+        stops = timeline.stops(lists.rows, self.cutoffs.take(lists.groups))
         starts = stops - np.minimum(stops - firsts, latest)
         seed = edge_filter.seed + hop + 1
         ptr, entry, weight = choose_entries(
             starts, stops, edge, *edge_filter.arguments, fanout, seed
         )
-        target = np.arange(len(starts), dtype=np.int32).repeat(np.diff(ptr))
+        owner = np.arange(len(starts), dtype=np.int32).repeat(np.diff(ptr))
         # Scale the latest edges up to stand for all, so that a sum still reflects the degree.
-        weight *= ((stops - firsts) / np.maximum(stops - starts, 1)).astype(np.float32).take(target)
+        weight *= ((stops - firsts) / np.maximum(stops - starts, 1)).astype(np.float32).take(owner)
         edges = edge.take(entry)
         if graph.weight is not None:
             weight *= graph.weight.take(edges)
         edge_x = rows(graph.edge_x, edges)
         if (clock := self.index.history.clock) is not None:
-            cutoffs = self.index.finite(self.cutoffs).take(targets.groups).take(target)
+            cutoffs = self.index.finite(self.cutoffs).take(lists.groups).take(owner)
             log_age = clock.log_age(cutoffs - graph.complete_at.take(edges))
             edge_x[:, -1] = log_age / clock.log_age(np.array(clock.horizon))
-            weight *= _freshness(log_age, target, self.index.history.decay)
-        senders = States(source.take(entry), targets.groups.take(target))
+            weight *= _freshness(log_age, owner, self.index.history.decay)
+        senders = States(source.take(entry), lists.groups.take(owner))
         if is_input:
-            col, sources = self._add_inputs(targets, senders, target)
+            col, sources = self._add_inputs(targets, senders, owner)
         else:
             col, sources = self._add(targets, senders)
-        degree = self.index.looped_degrees(sources.rows, self.cutoffs.take(sources.groups))
-        values = weight, edge_x, degree
-        return Adjacency.from_arrays(ptr, col, len(sources.rows), *values), sources
+        degree = None
+        if not self.needs.relations:
+            degree = self.index.looped_degrees(sources.rows, self.cutoffs.take(sources.groups))
+        entries = col, len(sources.rows), weight, edge_x, degree
+        if graph.types is None:
+            return Adjacency.from_arrays(ptr, *entries), sources
+        block = Adjacency.from_arrays(ptr.take(first_slot), *entries)
+        node_type = rows(graph.node_type, sources.rows % graph.num_nodes)
+        return with_types(block, relation.take(owner), node_type), sources
 
     def _add(self, targets: States, senders: States) -> tuple[Array, States]:
         """Return each sender's column in the block, and the sources: the targets, then new senders."""

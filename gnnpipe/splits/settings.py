@@ -87,9 +87,8 @@ class Inductive(SplitSetting):
         everyone, folds = np.arange(dataset.graph.num_nodes), []
         if task.level == "node":
             for fold in self.divide(items):
-                nodes = replace(
-                    fold.examples, train=np.delete(everyone, fold.examples.after("train"))
-                )
+                val, test = (task.anchors(dataset, fold.examples[s])[:, 0] for s in STAGES[1:])
+                nodes = Split(np.delete(everyone, np.append(val, test)), val, test)
                 folds.append(replace(fold, nodes=nodes, attach=self.attach))
             return folds
         for part in self._regions(dataset.graph):

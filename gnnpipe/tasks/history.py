@@ -8,6 +8,7 @@ import numpy as np
 
 from gnnpipe.graph import Graph, ranges
 from gnnpipe.graph.timeline import RunningSums, Timeline
+from gnnpipe.graph.types import RelationSlots
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 
@@ -40,7 +41,8 @@ class History:
         latest: How many of a node's latest edges a model reads at each hop, or None for all.
         label_delay: How long after its example a label is known.
         frozen_at: No cut-off lies after this time.
-        node_examples: Whether the examples are nodes, which also see what they arrived with.
+        node_examples: Whether the examples are nodes at their own time, which also see what they
+            arrived with.
         clock: If set, messages know their age. It is the last edge feature.
         decay: With a clock, a message's weight falls with its age to this power.
     """
@@ -116,6 +118,21 @@ class TemporalIndex:
         return timeline, found.other.take(timeline.order), found.edge.take(timeline.order)
 
     @cached_property
+    def slots(self) -> RelationSlots:
+        """The (row, relation) pairs of a typed graph."""
+        types, node_type = self.graph.types, self.graph.node_type
+        assert types is not None and node_type is not None  # noqa: PT018
+        return RelationSlots(types, np.resize(node_type, self.num_rows))
+
+    @cached_property
+    def by_relation(self) -> tuple[Timeline, Array, Array]:
+        """The same as `incoming`, with one of `slots` as the owner of each edge."""
+        found = self._edges(ends=(0, 1), loops_once=True)
+        relation = self.graph.message_relations(found.edge, found.owner % self.graph.num_nodes)
+        timeline = Timeline(self.slots.of(found.owner, relation), found.time, len(self.slots))
+        return timeline, found.other.take(timeline.order), found.edge.take(timeline.order)
+
+    @cached_property
     def neighbors(self) -> tuple[Timeline, Array]:
         """Each row's edges, whichever way they run; and the row at the other end of each."""
         if not self.graph.directed:
@@ -179,7 +196,7 @@ class TemporalIndex:
         graph = self.graph
         # Edge by edge, so that edges of one time keep their order whichever way they are written.
         edge = np.arange(graph.num_edges, dtype=np.int32).repeat(len(ends))
-        end = np.tile(ends, graph.num_edges)
+        end = np.tile(np.array(ends, np.int8), graph.num_edges)
         owner, other = graph.edges[edge, end], graph.edges[edge, 1 - end]
         if loops_once:
             keep = (owner != other) | (end == 1)
@@ -187,7 +204,11 @@ class TemporalIndex:
         found = DatedEdges(owner, other, edge, graph.complete_at[edge])
         if not self.history.node_examples:
             return found
-        arrivals = self._arrivals(found, points_to_other=(end == 0) | (not graph.directed))
+        is_mutual: Array | bool = not graph.directed
+        if graph.types is not None and graph.edge_type is not None:
+            directed = np.array([one.directed for one in graph.types.relations], bool)
+            is_mutual = ~directed[graph.edge_type[edge]]
+        arrivals = self._arrivals(found, points_to_other=(end == 0) | is_mutual)
         return DatedEdges(*map(np.concatenate, zip(found, arrivals, strict=True)))
 
     def _arrivals(self, found: DatedEdges, points_to_other: Array) -> DatedEdges:

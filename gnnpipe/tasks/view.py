@@ -99,7 +99,7 @@ class View:
         That is link prediction on one bipartite graph, unless it is split by time or the data
         lists its own non-links.
         """
-        is_bipartite = self.graph.node_type is not None and self.graph.num_graphs == 1
+        is_bipartite = self.graph.side is not None and self.graph.num_graphs == 1
         return is_bipartite and isinstance(self.negatives, NegativeSampler)
 
     def in_dataset(self, nodes: Array) -> Array:

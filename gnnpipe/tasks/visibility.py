@@ -150,7 +150,8 @@ class Visibility:
 
     def _history(self, frozen_at: float = np.inf) -> History:
         delay = self.dataset.label_delay or 0
-        return History(self.setting.latest, delay, frozen_at, self.task.level == "node")
+        node_examples = self.task.level == "node" and not self.dataset.forecasts
+        return History(self.setting.latest, delay, frozen_at, node_examples)
 
     def _view(
         self, graph: Graph, examples: Examples, known: Array, history: History | None = None
@@ -189,7 +190,7 @@ def _until_last_example(view: View) -> View:
     if graph.node_time is None:
         return view
     exists = graph.node_time <= last
-    if view.level == "node":
+    if view.history is not None and view.history.node_examples:
         return view.among(np.flatnonzero(exists))
     # An edge may name a node before its row exists, so the node stays, without features.
     graph = graph.with_x(zero_rows(graph.x, ~exists))

@@ -7,9 +7,10 @@ import numpy as np
 from gnnpipe.augment.chain import Chain
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.encoding import encode, fit_columns, refuse_label_copies
+from gnnpipe.data.node_tables import block_diagonal
 from gnnpipe.data.schema import Column, Schema
 from gnnpipe.errors import UserError
-from gnnpipe.graph import Graph
+from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Array
 from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.splits.split import Stage
@@ -34,8 +35,8 @@ def encode_views(
     x = graph.x if view.fitted_nodes is None else pick_rows(graph.x, fitted_nodes)
     held_out = np.concatenate([views[stage].examples.ids for stage in ("val", "test")])
     held_nodes = held_edges = None
-    if level == "node":
-        held_nodes = np.isin(view.in_dataset(fitted_nodes), held_out)
+    if level == "node" and not dataset.forecasts:
+        held_nodes = np.isin(view.in_dataset(fitted_nodes), dataset.nodes_of(held_out))
     elif level == "edge" and any(column.kind == "text" for column in own_columns):
         held_edges = ~graph.joins(training.anchors)
     schema = Schema(
@@ -43,6 +44,8 @@ def encode_views(
         node_columns=fit_columns(x, dataset.node_columns, held_nodes),
         edge_columns=fit_columns(graph.edge_x, dataset.edge_columns, held_edges),
         graph_columns=fit_columns(training.x, dataset.graph_columns),
+        types=graph.types,
+        type_columns=_fit_tables(dataset, view.in_dataset(fitted_nodes), held_nodes),
     )
     if training.weight is not None:
         if not training.weight.any():
@@ -54,17 +57,48 @@ def encode_views(
     return ready, objective, schema
 
 
+def _fit_tables(
+    dataset: Dataset, nodes: Array, held_out: Array | None
+) -> dict[str, tuple[Column, ...]]:
+    """Fit each node type's columns on its rows among `nodes`. `held_out` is as in `fit_columns`."""
+    types, fitted = dataset.graph.types, {}
+    for number, name in enumerate(types.nodes if types else ()):
+        table, is_own = dataset.tables[number], rows(dataset.graph.node_type, nodes) == number
+        x = pick_rows(table.x, dataset.table_row[nodes[is_own]]) if table.columns else None
+        fitted[name] = fit_columns(x, table.columns, rows(held_out, is_own))
+    return fitted
+
+
+def _typed_features(view: View, dataset: Dataset, schema: Schema) -> Matrix:
+    """Return the features of a typed view's nodes, from their types' tables."""
+    graph = view.graph
+    assert graph.types is not None and graph.node_type is not None  # noqa: PT018
+    named = zip(graph.types.nodes, dataset.tables, strict=True)
+    tables = [table.encoded(schema.type_columns[name]) for name, table in named]
+    row = dataset.table_row if view.nodes is None else dataset.table_row[view.nodes]
+    if view.fitted_nodes is not None:
+        # The other nodes do not exist yet.
+        row, given = np.full_like(row, -1), row
+        row[view.fitted_nodes] = given[view.fitted_nodes]
+    return block_diagonal(tables, graph.node_type, row)
+
+
 def _refuse_copies_in_graph(dataset: Dataset, level: str, ids: Array, labels: Array) -> None:
     """Look for the labels in the examples' own nodes and edges, where a join of tables puts them."""
     graph = dataset.graph
+    examples = dataset.nodes_of(ids) if level == "node" else ids
 
     def check(x: Matrix | None, columns: tuple[Column, ...], owner: Array) -> None:
         # One row stands for each example, so that a large one does not count many times.
         row = np.full(max(graph.num_nodes, graph.num_graphs), -1)
         row[owner] = np.arange(len(owner))
-        if x is not None and (found := row[ids] >= 0).any():
-            refuse_label_copies(pick_rows(x, row[ids][found]), columns, labels[found])
+        if x is not None and (found := row[examples] >= 0).any():
+            refuse_label_copies(pick_rows(x, row[examples][found]), columns, labels[found])
 
+    for number, table in enumerate(dataset.tables):
+        if table.columns:
+            own = np.flatnonzero(graph.node_type == number)
+            check(table.x, table.columns, graph.graph_of[own] if level == "graph" else own)
     if not (dataset.node_columns or dataset.edge_columns):
         return
     owner = graph.graph_of if level == "graph" else np.arange(graph.num_nodes)
@@ -85,9 +119,11 @@ def encoded(
     """`graphs` remembers results, so that stages that share a graph still do."""
     graphs, graph = {} if graphs is None else graphs, view.graph
     if graph not in graphs:
+        _check_types(graph, schema)
         graphs[graph] = graph
-        if schema.node_columns or schema.edge_columns:
+        if schema.node_columns or schema.edge_columns or schema.types:
             x = encode(graph.x, dataset.node_columns, schema.node_columns)
+            x = _typed_features(view, dataset, schema) if schema.types else x
             graphs[graph] = replace(
                 graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
             )
@@ -98,6 +134,15 @@ def encoded(
     examples = replace(view.examples, labels=objective.encode(view.examples.labels), x=own_x)
     known = replace(view.known, labels=objective.encode(view.known.labels), x=None)
     return replace(view, graph=graphs[graph], inputs=graphs[graph], examples=examples, known=known)
+
+
+def _check_types(graph: Graph, schema: Schema) -> None:
+    if graph.types != schema.types:
+        trained, given = (str(types or "no types") for types in (schema.types, graph.types))
+        raise UserError(
+            f"The model was trained on a graph with {trained}, and this one has {given}. Give it "
+            "the same types, or train again."
+        )
 
 
 def measure(chain: Chain, view: View, schema: Schema) -> Schema:
