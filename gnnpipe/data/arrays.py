@@ -77,17 +77,17 @@ def with_times(dataset: Dataset, level: Level, **times: Any) -> Dataset:
     if times.get(own) is None:
         return dataset
     graph = dataset.graph
-    node_time = _checked_times(times.get("node"), "node", graph.num_nodes)
-    edge_time = _checked_times(times.get("edge"), "edge", graph.num_edges)
+    node_time = checked_times(times.get("node"), "node", graph.num_nodes)
+    edge_time = checked_times(times.get("edge"), "edge", graph.num_edges)
     graph = replace(graph, node_time=node_time, edge_time=edge_time)
-    time = _checked_times(times[own], own, dataset.num_examples(level))
+    time = checked_times(times[own], own, dataset.num_examples(level))
     # Whole numbers stay whole, since a run's fingerprint of its data covers their type.
     given = np.asarray(times[own]).reshape(-1)
     is_date = given.dtype.kind == "M"
     return replace(dataset, graph=graph, time=time if is_date else given, has_dates=is_date)
 
 
-def _checked_times(given: Any, noun: str, count: int) -> Array | None:
+def checked_times(given: Any, noun: str, count: int) -> Array | None:
     if given is None:
         return None
     time = np.asarray(given)

@@ -40,6 +40,7 @@ class Request:
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
         arrays: When predicting: what training chose in reading PyG data or an `.npz` file.
         format1: When predicting: whether release 0.1 or 0.2 trained the model, and read less.
+        target: The node type or relation that `task.target` names.
     """
 
     level: Level
@@ -54,6 +55,7 @@ class Request:
     row_ids: bool = False
     arrays: dict[str, Any] = field(default_factory=dict, hash=False)
     format1: bool = False
+    target: str | None = None
 
     @property
     def is_predicting(self) -> bool:

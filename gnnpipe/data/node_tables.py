@@ -36,6 +36,16 @@ class FeatureTable:
         return self._encoded[fitted]
 
 
+def featureless(tables: Sequence[FeatureTable]) -> tuple[int, ...]:
+    return tuple(number for number, table in enumerate(tables) if not table.x.shape[1])
+
+
+def compact(x: Matrix) -> Matrix:
+    """Return a wide matrix as a sparse one, if that takes less memory."""
+    is_wide = isinstance(x, np.ndarray) and x.shape[1] >= _WIDEST_DENSE
+    return compressed(x) if is_wide and 2 * np.count_nonzero(x) < x.size else x  # type: ignore[arg-type]
+
+
 def block_diagonal(tables: Sequence[Matrix], node_type: Array, row: Array) -> Matrix:
     """Return [nodes, features] in which each type has its own columns: a one, and then its table's.
 

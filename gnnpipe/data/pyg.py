@@ -3,6 +3,8 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from torch_geometric.data import HeteroData
+
 from gnnpipe.console import say
 from gnnpipe.data.arrays import as_undirected, keep_one_way, read_labels, with_labels, with_saved
 from gnnpipe.data.dataset import Dataset, Request, make_graph
@@ -11,6 +13,7 @@ from gnnpipe.data.link_split import is_link_split, join_link_split
 from gnnpipe.data.object_options import ObjectOptions
 from gnnpipe.data.pyg_examples import label_array, usual_label, with_times_and_splits
 from gnnpipe.data.pyg_graphs import EDGE_SOURCES, PygGraphs, list_items, read_graphs
+from gnnpipe.data.pyg_hetero import read_hetero
 from gnnpipe.data.pyg_inputs import (
     Inputs,
     choose_inputs,
@@ -40,6 +43,8 @@ def from_pyg(source: Any, level: Level, directed: bool | None = None) -> Dataset
 def read_pyg(source: Any, request: Request, options: ObjectOptions) -> Dataset:
     """Read a user's `Data`, or a PyG dataset or list of them, and print what each attribute became."""
     level, items = request.level, list_items(source)
+    if isinstance(items[0], HeteroData):
+        return read_hetero(items, request, options)
     negatives: dict[Stage, Array] = {}
     reasons: dict[str, str] = {}
     if is_link_split(items):

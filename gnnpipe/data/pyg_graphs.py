@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import FaceToEdge
 
 from gnnpipe.errors import UserError
@@ -43,7 +43,9 @@ class PygGraphs:
         """Return an attribute as an array for each graph, or None if it is not that in all."""
         given = self.values.get(name, [None])
         try:
-            return None if any(value is None for value in given) else list(map(_array, given))
+            return (
+                None if any(value is None for value in given) else list(map(attribute_array, given))
+            )
         except (TypeError, ValueError):
             return None
 
@@ -73,14 +75,18 @@ class PygGraphs:
         return found
 
 
-def list_items(source: Any) -> list[Data]:
-    """Return the `Data` objects of one `Data`, a PyG dataset or a list."""
+def list_items(source: Any) -> list[Any]:
+    """Return the `Data` or `HeteroData` objects of one of them, a PyG dataset or a list."""
+    if isinstance(source, HeteroData):
+        return source.to_data_list() if isinstance(source, Batch) else [source]
     is_many = hasattr(source, "__getitem__") and not hasattr(source, "stores")
     items = list(source) if is_many and not isinstance(source, np.ndarray) else [source]
+    if items and all(isinstance(item, HeteroData) for item in items):
+        return items
     if not items or not all(isinstance(item, Data) for item in items):
         found = next((type(i).__name__ for i in items if not isinstance(i, Data)), "nothing")
         raise UserError(
-            "A dataset must give PyG Data objects of one node type, NetworkX graphs or a SciPy "
+            "A dataset must give PyG Data or HeteroData objects, NetworkX graphs or a SciPy "
             f"sparse matrix; this gives {found}."
         )
     return items
@@ -112,7 +118,7 @@ def _edges(source: str | None, given: Any, index: int) -> tuple[Array, Array | N
     if source in ("adj_t", "adj"):
         pairs, values = _entries(source, given)
         return pairs[:, ::-1] if source == "adj_t" else pairs, values
-    ids, heights = _array(given), (3, 4) if source == "face" else (2,)
+    ids, heights = attribute_array(given), (3, 4) if source == "face" else (2,)
     if not ids.size:
         return np.empty((0, 2), np.int64), None
     if ids.ndim != 2 or len(ids) not in heights:
@@ -144,7 +150,7 @@ def _entries(name: str, matrix: Any) -> tuple[Array, Array]:
         return np.stack(matrix.tocoo().coords, axis=1), matrix.data
     matrix = torch.as_tensor(matrix).detach().cpu()
     matrix = matrix.to_sparse(2) if matrix.layout == torch.strided else matrix.to_sparse_coo()
-    return matrix.coalesce().indices().numpy().T, _array(matrix.coalesce().values())
+    return matrix.coalesce().indices().numpy().T, attribute_array(matrix.coalesce().values())
 
 
 def _num_nodes(item: Data, level: Level, source: str | None) -> int:
@@ -157,7 +163,7 @@ def _num_nodes(item: Data, level: Level, source: str | None) -> int:
     return int(item.num_nodes or 0)
 
 
-def _array(value: Any) -> Any:
+def attribute_array(value: Any) -> Any:
     value = sorted(value) if isinstance(value, set | frozenset) else value
     if not isinstance(value, torch.Tensor):
         return sp.csr_array(value) if sp.issparse(value) else np.atleast_1d(value)

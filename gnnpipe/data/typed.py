@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.data.dataset import Dataset, Names, checked_columns, make_graph
-from gnnpipe.data.node_tables import FeatureTable
+from gnnpipe.data.node_tables import FeatureTable, compact, featureless
 from gnnpipe.data.schema import Column
-from gnnpipe.errors import UserError
+from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph import Graph, offsets
 from gnnpipe.graph.types import GraphTypes, Relation
 from gnnpipe.hints import Array
@@ -72,7 +72,8 @@ def typed_dataset(
     """
     relations = tuple(one.relation for one in edges)
     number = relations.index(target) if isinstance(target, Relation) else None
-    types = GraphTypes(tuple(one.name for one in nodes), relations, number)
+    tables = tuple(map(_table, nodes))
+    types = GraphTypes(tuple(one.name for one in nodes), relations, number, featureless(tables))
     node_ptr, order = _node_order(nodes)
     node_type = np.arange(len(nodes), dtype=np.int16).repeat([one.count for one in nodes])[order]
     ids = {name: np.flatnonzero(node_type == k) for k, name in enumerate(types.nodes)}
@@ -91,7 +92,7 @@ def typed_dataset(
     )
     dataset = Dataset(
         graph,
-        tables=tuple(map(_table, nodes)),
+        tables=tables,
         edge_columns=edge_columns,
         names=Names(nodes=_names(nodes)[order]),
     )
@@ -104,6 +105,53 @@ def typed_dataset(
     chosen = offsets(counts)[number] + (np.arange(counts[number]) if rows is None else rows)
     time = _example_times(graph.complete_at, chosen) if _is_dated(graph) else None
     return replace(dataset, pairs=graph.edges[chosen], edge_of=chosen, time=time)
+
+
+def is_called(kind: str | Relation, name: str | None) -> bool:
+    """Return whether `name` means this node type or relation, which may go by its own name alone."""
+    return name == str(kind) or (isinstance(kind, Relation) and name == kind.name)
+
+
+def find_target[Kind: (str, Relation)](
+    name: str | None, choices: Sequence[Kind], labelled: Sequence[Kind] = ()
+) -> Kind:
+    """Return the node type or relation that `task.target` names, or else the only one with labels."""
+    found = (labelled or choices) if name is None else [k for k in choices if is_called(k, name)]
+    if name is not None and not found:
+        raise unknown("task.target", name, list(map(str, choices)))
+    if len(found) != 1:
+        names = ", ".join(map(str, found)) or "this data has no relation"
+        raise UserError(f"What should be predicted? Set task.target to one of these: {names}.")
+    return found[0]
+
+
+def check_target(dataset: Dataset, name: str | None) -> None:
+    """Raise if `task.target` is set, and the dataset's examples are something else."""
+    if name is None:
+        return
+    types, node_type = dataset.graph.types, dataset.graph.node_type
+    own: str | Relation | None = None
+    if types is not None and types.target is not None:
+        own = types.relations[types.target]
+    elif types is not None and node_type is not None and dataset.nodes is not None:
+        own = types.nodes[node_type[dataset.nodes[0]]]
+    if own is None or not is_called(own, name):
+        why = "no node types or relations to choose from" if own is None else f"examples of {own}"
+        raise UserError(f"task.target={name} has no effect: this data has {why}. Leave it out.")
+
+
+def describe_types(dataset: Dataset) -> list[str]:
+    """Return lines that count each node type and relation; none for a plain graph."""
+    types, edge_type = dataset.graph.types, dataset.graph.edge_type
+    if types is None or edge_type is None:
+        return []
+    tables = zip(types.nodes, dataset.tables, strict=True)
+    nodes = [f"{name} {t.x.shape[0]:,} ({t.x.shape[1]:,} features)" for name, t in tables]
+    counts = zip(
+        types.relations, np.bincount(edge_type, minlength=len(types.relations)), strict=True
+    )
+    edges = [f"{one} {count:,}" + " (undirected)" * (not one.directed) for one, count in counts]
+    return [f"Node types: {', '.join(nodes)}", f"Relations: {', '.join(edges) or 'none'}"]
 
 
 def _with_node_examples(dataset: Dataset, nodes: Array, cutoffs: Array | None) -> Dataset:
@@ -156,7 +204,9 @@ def _table(nodes: NodeSet) -> FeatureTable:
     if nodes.x is not None and nodes.columns:
         return FeatureTable(nodes.x, nodes.columns)
     x = np.empty((nodes.count, 0)) if nodes.x is None else nodes.x
-    return FeatureTable(checked_columns(x, nodes.count, f"'{nodes.name}' node", "features"))
+    return FeatureTable(
+        compact(checked_columns(x, nodes.count, f"'{nodes.name}' node", "features"))
+    )
 
 
 def _names(nodes: Sequence[NodeSet]) -> Array:

@@ -109,9 +109,17 @@ class Graph:
     @cached_property
     def is_link(self) -> Array | None:
         """A mask of the target relation's edges, if the graph has other relations too."""
-        if self.types is None or self.types.target is None or len(self.types.relations) == 1:
+        if self.types is None or self.types.target is None or self.edge_type is None:
             return None
-        return self.edge_type == self.types.target  # type: ignore[return-value]
+        is_link: Array = self.edge_type == self.types.target
+        return None if is_link.all() else is_link
+
+    def can_end_link(self, end: int) -> Array:
+        """Return a mask of the nodes that may be a link's source (`end` 0) or its target (1)."""
+        if self.node_type is None:
+            return np.ones(self.num_nodes, bool)
+        kind = end if self.types is None else self.types.ends[self.types.target, end]
+        return np.equal(self.node_type, kind)
 
     @cached_property
     def _target_relation(self) -> Graph:

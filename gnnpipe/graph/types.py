@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -37,11 +37,13 @@ class GraphTypes:
 
     Attributes:
         target: The number of the relation whose edges are the examples of an edge or link task.
+        featureless: The numbers of the node types that the data gives no features.
     """
 
     nodes: tuple[str, ...]
     relations: tuple[Relation, ...]
     target: int | None = None
+    featureless: tuple[int, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         relations = ", ".join(map(str, self.relations)) or "none"

@@ -16,6 +16,7 @@ from gnnpipe.hints import Array, Count, Rate
 from gnnpipe.nn.layers import Linear, map_targets
 from gnnpipe.nn.norm import NORMS, BatchNorm
 from gnnpipe.nn.pyg_adapter import PygAdapter, make_layer
+from gnnpipe.nn.relational import for_types
 from gnnpipe.ops import Adjacency, Features
 from gnnpipe.ops.mode import add_into
 from gnnpipe.sampling.batch import ChunkedBlock, LazyFeatures, ModelNeeds
@@ -90,7 +91,7 @@ class Encoder(nn.Module):
 
     def __init__(self, conv: Callable[..., nn.Module], stack: Stack, schema: Schema) -> None:
         super().__init__()
-        self.stack = stack
+        self.stack, conv = stack, for_types(conv, schema.types)
         widths = [stack.hidden] * (stack.layers - 1) + [stack.out or stack.hidden]
         sample = make_layer(conv, stack.hidden, stack.hidden, schema.edge_features)
         is_pyg = isinstance(sample, PygAdapter)
@@ -119,6 +120,7 @@ class Encoder(nn.Module):
             edges=bool(sample.reads_edges),
             local=not is_pyg,
             batch_statistics=stack.norm == "batch",
+            relations=bool(sample.reads_relations),
         )
         convs: list[Any] = [sample, *(level.conv for level in self.levels)]
         self.mixes_graphs: bool = any(layer.mixes_graphs for layer in convs)

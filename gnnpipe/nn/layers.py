@@ -20,12 +20,14 @@ class Layer:
 
     Attributes:
         reads_edges: False if it ignores the block.
+        reads_relations: True if it has weights for each relation of a typed graph.
         mixes_graphs: True if a target's output depends on nodes that no path joins it to.
         takes_raw: False if the input has to be mapped to the hidden width first.
         is_plain: True if no norm, activation or dropout may follow it.
     """
 
     reads_edges = True
+    reads_relations = False
     mixes_graphs = False
     takes_raw = True
     is_plain = False

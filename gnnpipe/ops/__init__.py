@@ -9,6 +9,7 @@ from gnnpipe.ops.aggregate import aggregate, maximum
 from gnnpipe.ops.attention import attend
 from gnnpipe.ops.csr import CSR, Features
 from gnnpipe.ops.dropout import dropout, relu_dropout
+from gnnpipe.ops.entry_dots import entry_dots
 from gnnpipe.ops.head_dots import head_dots
 from gnnpipe.ops.linear import linear, propagate
 from gnnpipe.ops.mode import bfloat16, gpu_kernels, portable
@@ -27,6 +28,7 @@ __all__ = [
     "attend",
     "bfloat16",
     "dropout",
+    "entry_dots",
     "gather",
     "gpu_kernels",
     "head_dots",

@@ -11,6 +11,7 @@ import numpy as np
 from gnnpipe.graph import Graph, rows
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.derive import relabel
 from gnnpipe.ops.jit import kernel
 from gnnpipe.ops.random import below, uniform
 
@@ -224,33 +225,3 @@ def choose_entries(
         filled += taken
         block_ptr[position + 1] = filled
     return block_ptr, entry[:filled], boost[:filled]
-
-
-@kernel
-def relabel(known: Array, keys: Array, key_range: int) -> tuple[Array, Array]:
-    """Map keys to consecutive ids: their index in `known`, or the next free id for a new key.
-
-    Returns each key's id, and the index in `keys` of each new key's first occurrence.
-    """
-    # A table with a slot for every key is fastest, unless clearing it takes longer than hashing.
-    most = len(known) + len(keys)
-    is_direct, bits = key_range <= 32 * most, 1
-    while 1 << bits < 2 * most:
-        bits += 1
-    table = np.zeros(key_range if is_direct else 1 << bits, np.int32)
-    numbers, added, count = np.empty(most, np.int32), np.empty(most, np.int32), 0
-    numbered = np.empty(0 if is_direct else most, keys.dtype)
-    for at in range(most):
-        key = known[at] if at < len(known) else keys[at - len(known)]
-        slot = np.uint64(key)
-        if not is_direct:
-            slot = slot * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
-            while table[slot] and numbered[table[slot] - 1] != key:
-                slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
-            numbered[count] = key
-        if at < len(known) or not table[slot]:
-            added[count] = at - len(known)
-            count += 1
-            table[slot] = count
-        numbers[at] = table[slot] - 1
-    return numbers[len(known) :], added[len(known) : count]

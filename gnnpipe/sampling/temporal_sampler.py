@@ -11,8 +11,9 @@ import numpy as np
 from gnnpipe.graph import rows
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency
+from gnnpipe.ops.derive import relabel
 from gnnpipe.sampling.batch import ModelNeeds
-from gnnpipe.sampling.neighbor_sampler import EdgeFilter, choose_entries, limit_at, relabel
+from gnnpipe.sampling.neighbor_sampler import EdgeFilter, choose_entries, limit_at
 from gnnpipe.sampling.typed_sampler import with_types
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import View

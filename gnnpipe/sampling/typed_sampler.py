@@ -11,13 +11,12 @@ from gnnpipe.graph.neighbors import Neighbors
 from gnnpipe.graph.types import RelationSlots
 from gnnpipe.hints import Array
 from gnnpipe.ops import Adjacency
-from gnnpipe.ops.derive import group_by
+from gnnpipe.ops.derive import group_by, relabel
 from gnnpipe.sampling.neighbor_sampler import (
     ALL,
     EdgeFilter,
     NeighborSampler,
     choose_entries,
-    relabel,
 )
 
 

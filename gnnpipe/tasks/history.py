@@ -145,13 +145,16 @@ class TemporalIndex:
     def has_arrivals(self) -> bool:
         """Whether any node example hears an edge."""
         ptr = self.incoming[0].ptr
-        return bool(ptr[-1] > ptr[self.graph.num_nodes])
+        return not self.history.node_examples or bool(ptr[-1] > ptr[self.graph.num_nodes])
 
     def arrival_neighbors(self, nodes: Array, cutoffs: Array) -> tuple[Array, Array]:
         """Return how many other nodes each node example arrived with an edge to; and all their ids.
 
-        Only the latest `_MOST_ARRIVALS` edges of an example count.
+        Only the latest `_MOST_ARRIVALS` edges of an example count. A forecast's node does not
+        arrive, and stands for itself.
         """
+        if not self.history.node_examples:
+            return np.ones(len(nodes), np.int64), nodes
         timeline, other = self.neighbors
         own = nodes + self.graph.num_nodes
         stops = timeline.stops(own, cutoffs)

@@ -94,7 +94,7 @@ class LinkTask(PairTask):
         return np.sort(rng.permutation(ids)[: int(np.ceil(self.share * len(ids)))])
 
     def hides_links(self, stage: Stage, graph: Graph) -> tuple[Stage, ...]:
-        is_bipartite = graph.node_type is not None
+        is_bipartite = graph.side is not None
         sees_val = is_bipartite if self.test_sees_val == "auto" else self.test_sees_val
         return ("test",) if stage == "test" and sees_val else ("val", "test")
 
@@ -126,7 +126,7 @@ class LinkTask(PairTask):
         return views | {"train": training}
 
     def _training_view(self, view: View) -> View:
-        graph, hard = view.graph, self.negatives == "hard"
+        graph, hard = view.graph.links, self.negatives == "hard"
         if view.history is not None:
             timed = TimedNegativeSampler(
                 graph, view.history, self.negatives_per_link, hard, self.match_unlinked
@@ -162,7 +162,7 @@ class LinkTask(PairTask):
         if fold.by == "public" and dataset.negatives.keys() == {"val", "test"}:
             return dict(dataset.negatives)
         given = dataset.negatives if fold.by == "public" and "test" in dataset.negatives else {}
-        known, hard = dataset.graph.without_times, self.eval_negatives == "hard"
+        known, hard = dataset.graph.without_times.links, self.eval_negatives == "hard"
         negatives: dict[Stage, Array] = {}
         for stage in ("test", "val"):
             view, per_link = visibility.of_stage(stage), self.eval_negatives_per_link
@@ -170,11 +170,11 @@ class LinkTask(PairTask):
                 pairs = given[stage]
             elif view.history is not None:
                 timed = TimedNegativeSampler(
-                    view.graph, view.history, per_link, hard, self.match_unlinked
+                    view.graph.links, view.history, per_link, hard, self.match_unlinked
                 )
                 pairs = view.in_dataset(timed.draw(view.examples, rng))
             else:
-                seen = view.graph
+                seen = view.graph.links
                 inside = known if view.nodes is None else known.subgraph(view.nodes)[0]
                 sampler = self._matched(
                     NegativeSampler(inside, per_link, seen if hard else None), seen
@@ -191,7 +191,7 @@ class LinkTask(PairTask):
             if view.history is None:
                 # So that no pair is scored in both parts.
                 edges = np.concatenate([known.edges, pairs])
-                known = replace(known, edges=edges, weight=None, edge_x=None)
+                known = replace(known, edges=edges, weight=None, edge_x=None, edge_type=None)
         return negatives
 
 

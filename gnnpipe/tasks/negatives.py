@@ -23,13 +23,18 @@ _HARD_ATTEMPTS, _MATCHED_ATTEMPTS = 16, 1024
 
 
 def candidate_pools(graph: Graph) -> Array:
-    """Return each node's pool: one side of one graph. A negative's ends stay in their link's pools."""
-    side = 0 if graph.node_type is None else graph.node_type
-    return (2 * graph.graph_of + side).astype(np.int32)
+    """Return each node's pool: one side or type of one graph. A negative's ends stay in their link's."""
+    kind = 0 if graph.node_type is None else graph.node_type
+    return (pools_per_graph(graph) * graph.graph_of + kind).astype(np.int32)
+
+
+def pools_per_graph(graph: Graph) -> int:
+    return 2 if graph.types is None else len(graph.types.nodes)
 
 
 def link_counts(graph: Graph) -> Array:
     """Return how many distinct links each node has."""
+    graph = graph.links
     keys = distinct(graph.pair_keys(graph.edges[graph.edges[:, 0] != graph.edges[:, 1]]))
     return np.bincount(np.concatenate(np.divmod(keys, graph.num_nodes)), minlength=graph.num_nodes)
 
@@ -66,7 +71,7 @@ class NegativeSampler:
         ptr, source, _ = self._excluded.neighbors
         walks = self.walked.undirected.neighbors[:2] if self.walked else (ptr, source)
         # On a bipartite graph only an odd walk ends on the other side.
-        length = 0 if self.walked is None else 2 if self.known.node_type is None else 3
+        length = 0 if self.walked is None else 2 if self.known.side is None else 3
         candidates = *self._pools, *self._unlinked(links)
         arguments = (pairs, ptr, source, *candidates, *walks, length, draw_seed(rng))
         in_parallel(_redraw, len(pairs), 256, *arguments)
@@ -92,14 +97,17 @@ class NegativeSampler:
     def _pools(self) -> tuple[Array, Array, Array]:
         """Each node's pool, and the pools' offsets and members."""
         pool = candidate_pools(self.known)
-        return pool, *group_by(pool, 2 * len(self.known.sizes))
+        return pool, *group_by(pool, pools_per_graph(self.known) * len(self.known.sizes))
 
     @cached_property
     def _has_room(self) -> Array:
         graph = self._excluded
-        left, right = np.diff(self._pools[1]).astype(np.int64).reshape(-1, 2).T
+        left, right = (
+            np.bincount(graph.graph_of[graph.can_end_link(end)], minlength=len(graph.sizes))
+            for end in (0, 1)
+        )
         possible = left * right
-        if graph.node_type is None:
+        if graph.side is None:
             possible = left * (left - 1) // (1 if graph.directed else 2)
         keys = distinct(graph.pair_keys(graph.edges[graph.edges[:, 0] != graph.edges[:, 1]]))
         taken = np.bincount(graph.graph_of[keys // graph.num_nodes], minlength=len(possible))

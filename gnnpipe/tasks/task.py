@@ -1,7 +1,7 @@
 """A task says what an example is."""
 
 from abc import ABC
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from gnnpipe.data.dataset import Dataset
 from gnnpipe.data.lookup import find_examples
+from gnnpipe.data.typed import check_target
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, Level, distinct, rows
 from gnnpipe.hints import Array
@@ -23,11 +24,16 @@ Views = dict[Stage, list[View]]
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """`target` names the node type or relation of a typed graph whose rows are the examples."""
+
     level: ClassVar[Level]
     scores_pairs: ClassVar[bool] = False
 
+    target: str | None = field(default=None, kw_only=True)
+
     def folds(self, dataset: Dataset, setting: SplitSetting) -> list[Fold]:
         """Divide the examples."""
+        check_target(dataset, self.target)
         items = self.split_items(dataset, setting)
         folds = setting.make_folds(dataset, items, self)
         for fold in folds:

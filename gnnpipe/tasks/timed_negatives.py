@@ -14,7 +14,7 @@ from gnnpipe.graph.timeline import Timeline
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 from gnnpipe.tasks.history import History, TemporalIndex
-from gnnpipe.tasks.negatives import candidate_pools
+from gnnpipe.tasks.negatives import candidate_pools, pools_per_graph
 
 if TYPE_CHECKING:
     from gnnpipe.tasks.view import Examples
@@ -45,7 +45,8 @@ class TimedNegativeSampler:
     def draw(self, links: Examples, rng: np.random.Generator) -> Array:
         """Return `per_link` pairs for each link in turn, with -1 where there is no negative."""
         graph = self.graph
-        assert links.time is not None and graph.edge_time is not None  # noqa: PT018
+        edge_time = graph.edge_time if graph.types is None else graph.complete_at
+        assert links.time is not None and edge_time is not None  # noqa: PT018
         true, time = links.anchors.repeat(self.per_link, axis=0), links.time.repeat(self.per_link)
         cutoffs, pairs = self.history.cutoffs(time), np.full(true.shape, -1, np.int32)
         left = np.arange(len(pairs))
@@ -58,7 +59,7 @@ class TimedNegativeSampler:
                 drawn = self._uniform(target, cutoff, matches, rng)
             found = np.stack([source, drawn], axis=1)
             good = (drawn != source) & (self._pool[drawn] == self._pool[target])
-            good &= ~_linked_at(*graph.neighbors, graph.edge_time, found, time[left])
+            good &= ~_linked_at(*graph.neighbors, edge_time, found, time[left])
             for since in self._known_since if matches else ():
                 good &= (since[drawn] < cutoff) == (since[target] < cutoff)
             pairs[left[good]] = found[good]
@@ -83,7 +84,7 @@ class TimedNegativeSampler:
     def _walk(self, nodes: Array, cutoffs: Array, rng: np.random.Generator) -> Array:
         timeline, other = self._neighbors
         # On a bipartite graph only an odd walk ends on the other side.
-        for _ in range(2 if self.graph.node_type is None else 3):
+        for _ in range(2 if self.graph.side is None else 3):
             count = timeline.counts(nodes, cutoffs)
             entry = timeline.ptr[nodes] + (rng.random(len(nodes)) * count).astype(np.int64)
             nodes = np.where(count > 0, other.take(entry, mode="clip"), nodes)
@@ -107,7 +108,9 @@ class TimedNegativeSampler:
 
     @cached_property
     def _by_first_edge(self) -> Timeline:
-        return Timeline(self._pool, self._known_since[0], 2 * len(self.graph.sizes))
+        return Timeline(
+            self._pool, self._known_since[0], pools_per_graph(self.graph) * len(self.graph.sizes)
+        )
 
 
 @kernel

@@ -130,7 +130,9 @@ class Visibility:
         if hidden := self.task.hides_links(stage, graph):
             held_out = np.concatenate([parts[part] for part in hidden])
             if self.benchmark:
-                graph = graph.keep_edges(np.delete(np.arange(graph.num_edges), held_out))
+                graph = graph.keep_edges(
+                    np.delete(np.arange(graph.num_edges), self.dataset.edges_of(held_out))
+                )
             else:
                 graph = graph.keep_edges(~graph.joins(self.dataset.ends[held_out]))
         elif self.task.scores_pairs and stage != "train":

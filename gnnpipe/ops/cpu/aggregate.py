@@ -52,6 +52,25 @@ class Product(Operation):
         return None, for_x, grad.sum(0) if wants_bias else None, for_weight, for_diagonal
 
 
+class EntryDots(Operation):
+    """`entry_products`, whose gradients are two sparse products."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, pattern: Pattern, by_row: Tensor, by_column: Tensor, heads: int
+    ) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(by_row, by_column)
+        products = entry_products(pattern, as_array(by_row), as_array(by_column), heads)
+        return torch.from_numpy(products)
+
+    @staticmethod
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        pattern, (by_row, by_column), weight = ctx.pattern, ctx.saved_tensors, as_array(grad)
+        for_rows = multiply(pattern.by_row, weight, as_array(by_column))
+        return None, for_rows, multiply(pattern.by_column, weight, as_array(by_row)), None
+
+
 def multiply(
     rows: tuple[Array, Array, Array],
     weight: Array,

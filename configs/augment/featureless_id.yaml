@@ -1,0 +1,3 @@
+featureless_id:
+  _target_: gnnpipe.augment.typed.FeaturelessId
+  fits: [node, edge, link]

@@ -1,0 +1,3 @@
+_target_: torch_geometric.datasets.HGBDataset
+fits: [node, link]
+name: imdb

@@ -1,0 +1,2 @@
+_target_: gnnpipe.nn.relational.HGT
+heads: 4

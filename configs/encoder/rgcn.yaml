@@ -1,0 +1,3 @@
+_target_: gnnpipe.nn.relational.RGCN
+aggr: mean
+bases: null
