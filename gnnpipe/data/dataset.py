@@ -201,10 +201,7 @@ class Dataset:
 
     @cached_property
     def labelled(self) -> Array:
-        if self.labels is None:
-            return np.empty(0, np.int64)
-        known = self.labels != "" if self.labels.dtype.kind == "U" else ~np.isnan(self.labels)
-        return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
+        return labelled_rows(self.labels)
 
     @cached_property
     def graph_ties(self) -> Array:
@@ -257,6 +254,13 @@ class Dataset:
     @property
     def _features(self) -> list[Matrix]:
         return [table.x for table in self.tables] or [self.graph.x]
+
+
+def labelled_rows(labels: Array | None) -> Array:
+    if labels is None:
+        return np.empty(0, np.int64)
+    known = labels != "" if labels.dtype.kind == "U" else ~np.isnan(labels)
+    return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
 
 
 def _parts(x: Matrix) -> tuple[Any, ...]:

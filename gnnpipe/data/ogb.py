@@ -1,4 +1,4 @@
-"""`dataset=ogb`: the Open Graph Benchmark's homogeneous datasets, as its leaderboards use them."""
+"""`dataset=ogb`: the Open Graph Benchmark's datasets, as its leaderboards use them."""
 
 import zlib
 from dataclasses import replace
@@ -9,15 +9,17 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnnpipe.console import say
-from gnnpipe.data.arrays import with_times
+from gnnpipe.data.arrays import with_labels, with_times
 from gnnpipe.data.dataset import Benchmark, Dataset, make_graph
 from gnnpipe.data.edge_rows import first_of_each_pair
 from gnnpipe.data.ogb_files import OgbFiles, catalogue, import_ogb
 from gnnpipe.data.processed import folder_checksum
 from gnnpipe.data.pyg import from_pyg
 from gnnpipe.data.store import Store
+from gnnpipe.data.typed import EdgeSet, NodeSet, typed_dataset
 from gnnpipe.errors import UserError, unknown
 from gnnpipe.graph import Level, offsets
+from gnnpipe.graph.types import Relation
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.splits.split import Split
 
@@ -25,8 +27,11 @@ from gnnpipe.splits.split import Split
 _METRICS = {"acc": "accuracy", "rocauc": "auroc"}
 # A fact of ogb's catalogue, its value, and why such a dataset cannot be used.
 _UNSUPPORTED = [
-    ("is hetero", "True", "has several types of node, which gnnpipe does not model"),
-    ("task type", "KG completion", "asks for links of many relations, and gnnpipe models one"),
+    (
+        "task type",
+        "KG completion",
+        "asks for links of many relations at once, as dataset=triples does",
+    ),
     ("task type", "subtoken prediction", "has sequences of words as labels"),
     ("download_name", "papers100M-bin", "has 1.6 billion edges, more than gnnpipe can number"),
 ]
@@ -43,9 +48,13 @@ def read_ogb(name: str, directed: bool, leaderboard: bool, store: Store, level: 
     files = OgbFiles(name, _supported_facts(name, level), store.folder / "OGB")
     if directed and leaderboard and files.is_undirected:
         raise UserError(f"The edges of {name} have no direction. Leave out dataset.directed.")
+    if directed and files.is_typed:
+        raise UserError(f"Each relation of {name} has its direction. Leave out dataset.directed.")
     files.download()
 
     def read() -> Dataset:
+        if files.is_typed:
+            return _read_typed(files, leaderboard)
         if level == "link":
             return _read_links(files, directed, leaderboard)
         return _read_labelled(files, level, directed, leaderboard)
@@ -117,6 +126,21 @@ def _read_labelled(files: OgbFiles, level: Level, directed: bool, leaderboard: b
         dataset,
         graph=graph,
         public=[Split(*(np.sort(np.asarray(ids)) for ids in files.split()))],
+        benchmark=Benchmark(_metric(files)) if leaderboard else None,
+    )
+
+
+def _read_typed(files: OgbFiles, leaderboard: bool) -> Dataset:
+    """Read a typed graph in which the nodes of one type have labels."""
+    graph, labels, parts = files.typed_graph()
+    ((target, y),) = labels.items()
+    x, counts = graph["node_feat_dict"] or {}, graph["num_nodes_dict"]
+    nodes = [NodeSet(name, int(counts[name]), x.get(name)) for name in sorted(counts)]
+    index = graph["edge_index_dict"]
+    edges = [EdgeSet(Relation(*key), index[key].T) for key in sorted(index)]
+    return replace(
+        with_labels(typed_dataset(nodes, edges, target), y, "node"),
+        public=[Split(*(np.sort(np.asarray(part[target])) for part in parts))],
         benchmark=Benchmark(_metric(files)) if leaderboard else None,
     )
 

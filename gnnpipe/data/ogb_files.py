@@ -68,6 +68,10 @@ class OgbFiles:
         return self.facts["add_inverse_edge"] == "True"
 
     @property
+    def is_typed(self) -> bool:
+        return self.facts.get("is hetero") == "True"
+
+    @property
     def _is_binary(self) -> bool:
         return self.facts["binary"] == "True"
 
@@ -77,7 +81,8 @@ class OgbFiles:
 
     def download(self) -> None:
         """Download the dataset unless it is there, and check that it is of ogb's release."""
-        edges = self.folder / "raw" / ("data.npz" if self._is_binary else "edge.csv.gz")
+        listing = "triplet-type-list.csv.gz" if self.is_typed else "edge.csv.gz"
+        edges = self.folder / "raw" / ("data.npz" if self._is_binary else listing)
         if not edges.exists():
             try:
                 install(self.root, [edges], self._unpack_into)
@@ -106,6 +111,14 @@ class OgbFiles:
         parse = parsers.read_binary_graph_raw if self._is_binary else parsers.read_csv_graph_raw
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             return parse(str(self.folder / "raw"), add_inverse_edge=self.is_undirected)
+
+    def typed_graph(self) -> tuple[dict[str, Any], dict[str, Array], list[dict[str, Array]]]:
+        """Return a typed graph as ogb parses it; and its labels and three parts, by node type."""
+        parsers, raw = import_ogb("ogb.io.read_graph_raw"), str(self.folder / "raw")
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            (graph,) = parsers.read_csv_heterograph_raw(raw)
+        parts = parsers.read_nodesplitidx_split_hetero(str(self._split_folder))
+        return graph, parsers.read_node_label_hetero(raw), list(parts)
 
     def labels(self, level: Level) -> Array:
         """Return [nodes or graphs, targets]."""

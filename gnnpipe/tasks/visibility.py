@@ -186,7 +186,9 @@ def _until_last_example(view: View) -> View:
     graph, time = view.graph, view.examples.time
     assert time is not None and view.known.time is not None  # noqa: PT018
     last = time.max()
-    if graph.edge_time is not None:
+    if graph.types is not None:
+        graph = graph.keep_edges(graph.complete_at <= last)
+    elif graph.edge_time is not None:
         graph = graph.keep_edges(graph.edge_time <= last)
     view = replace(view, graph=graph, inputs=graph, known=view.known[view.known.time <= last])
     if graph.node_time is None:

@@ -111,6 +111,8 @@ class GraphOptions(TableOptions):
     dst: ColumnName | None = None
     id: ColumnName | None = None
     graph_id: ColumnName | None = None
+    node_type: ColumnName | None = None
+    edge_type: ColumnName | None = None
     node_features: Path | None = None
     ids: Matching | None = None
     matrix: bool | None = None

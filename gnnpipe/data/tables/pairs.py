@@ -81,11 +81,11 @@ def read_pairs(
         src, dst = titles if named else (None, None)
         ends = roles.ends(table, src, dst, free, are_checked=True)
 
-        sides = np.zeros(graph.num_nodes, int) if graph.node_type is None else graph.node_type
-        spaces = sides + (0 if names.graphs is None else 2 * graph.graph_of)
         pairs = []
         for side, end in enumerate(ends):
-            space = 2 * owner + side * (graph.node_type is not None)
+            # An id is looked up in its graph, among the nodes that can be this end.
+            spaces = graph.can_end_link(side) + (0 if names.graphs is None else 2 * graph.graph_of)
+            space = 2 * owner + 1
             found = _find(table, end, space, ids, spaces, matching)
             if (found < 0).any():
                 row = int(found.argmin())

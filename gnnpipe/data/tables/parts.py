@@ -45,6 +45,7 @@ class ColumnRoles:
                 *listed(options.sample_weight),
             ):
                 self._take(own, table.position(name))
+        self.types = self._type_columns()
         many = options.graph_id is not None or own == "graphs" or "graphs" in tables
         graph_id = {role: named(role, "graph_id") for role in tables}
         if lacking := [
@@ -81,12 +82,31 @@ class ColumnRoles:
             {"nodes": [self.id], "edges": [*self.ends, self.weight]}.get(own, [])
             + self.asked_for.get(own, [])
             + self.text.get(own, [])
+            + [self.types.get(own)]
         )
         for column in self.labels:
             if self._take(own, column) in inputs:
                 raise UserError(
                     f"The label '{tables[own].names[column]}' cannot also be an id, a weight or a feature."
+                    + " Nor can it be a type." * (column == self.types.get(own))
                 )
+
+    def _type_columns(self) -> dict[Role, int]:
+        """Return the column of node types and that of edge types, where they are named."""
+        named: dict[Role, Any] = {"nodes": self.options.node_type, "edges": self.options.edge_type}
+        if named["nodes"] is not None and "nodes" not in self.tables:
+            raise UserError(
+                "dataset.node_type names a column of the node table. Set dataset.nodes."
+            )
+        if named["nodes"] is not None and self.options.bipartite:
+            raise UserError(
+                "With dataset.node_type, an id names one node whatever its type, and with "
+                "dataset.bipartite=true one on each side. Set only one of them."
+            )
+        found = {role: self.tables[role].require(n) for role, n in named.items() if n is not None}
+        for role, column in found.items():
+            self._take(role, column)
+        return found
 
     def _find_link_labels(self, table: Table) -> None:
         """Find a column of 0 and 1, which tells known non-links from links."""
@@ -146,11 +166,11 @@ class ColumnRoles:
 
     def features(self, role: Role) -> list[Feature]:
         options, replayed = self.options, self.options.request.kinds
-        kinds = (
-            None
-            if replayed is None
-            else {k: v for k, v in replayed[role].items() if k != "node_features"}
-        )
+        kinds = None
+        if replayed is not None:
+            # The node types of a typed graph share one table.
+            own = [found for key, found in replayed.items() if key.partition(":")[0] == role]
+            kinds = {k: v for found in own for k, v in found.items() if k != "node_features"}
         if role not in self.tables:
             if kinds:
                 raise UserError(

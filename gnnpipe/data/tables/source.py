@@ -1,15 +1,22 @@
 """`dataset=table`: tables of edges, nodes and graphs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from gnnpipe.console import say
+from gnnpipe.console import quietly, say
 from gnnpipe.data.dataset import Dataset, Rows, make_graph
-from gnnpipe.data.edge_rows import graph_values, looks_directed, renumber, sort_rows
+from gnnpipe.data.edge_rows import (
+    graph_values,
+    is_written_both_ways,
+    looks_directed,
+    renumber,
+    sort_rows,
+)
 from gnnpipe.data.tables.columns import Feature, as_one_array, read_node_features
 from gnnpipe.data.tables.nodes import Numbering, number_nodes, rows_of
 from gnnpipe.data.tables.opening import open_tables
@@ -19,9 +26,16 @@ from gnnpipe.data.tables.reader import reading
 from gnnpipe.data.tables.row_ids import id_columns, read_ids, text_columns
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.times import date_unlisted_nodes, read_times
+from gnnpipe.data.tables.typed import (
+    read_node_types,
+    read_typed_edges,
+    with_tables,
+    with_target_nodes,
+)
 from gnnpipe.data.tables.weights import read_weights, with_sample_weights
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, join_columns, rows
+from gnnpipe.graph.types import Relation
 from gnnpipe.hints import Array
 from gnnpipe.lazy import LazyRows, Matrix, as_dense, map_rows
 
@@ -45,7 +59,7 @@ class TableReader(GraphOptions):
             parts.ends,
             None if parts.id is None else (tables["nodes"], parts.id),
             {role: (tables[role], column) for role, column in parts.graph_id.items()},
-            self.bipartite,
+            False if "nodes" in parts.types else self.bipartite,
             self.ids,
             self.request.format1,
         )
@@ -71,9 +85,15 @@ class TableReader(GraphOptions):
         node_features += self._other_node_features(numbering, row.get("nodes"))
         times, has_dates = read_times(tables, parts.time, row, parts.spellings)
         labels = parts.read_labels()
-        dataset, row["edges"] = self._edges(
-            numbering, parts, features["edges"], times, labels, row["edges"]
-        )
+        edges = numbering, parts, features["edges"], times, labels
+        if parts.types:
+            node_types = read_node_types(parts, numbering, row.get("nodes"))
+            read = partial(self._relation, *edges)
+            dataset, row["edges"] = read_typed_edges(
+                parts, numbering, node_types, row["edges"], labels, read
+            )
+        else:
+            dataset, row["edges"] = self._edges(*edges, row["edges"])
         graph = replace(dataset.graph, x=_joined([dataset.graph.x, *(x for _, x in node_features)]))
         time = _at(times[own], row[own]) if own in times else None
         if "nodes" in times:
@@ -94,7 +114,8 @@ class TableReader(GraphOptions):
             graph_x=as_one_array([(c, _at(x, row["graphs"])) for c, x in features["graphs"]]),
             graph_columns=tuple(column for column, _ in features["graphs"]),
             names=parts.names(numbering),
-            read_options=parts.read_options()
+            read_options=dataset.read_options
+            | parts.read_options()
             | {"bipartite": numbering.side is not None, "ids": numbering.matching},
         )
         if self.sample_weight is not None and own in tables:
@@ -103,7 +124,36 @@ class TableReader(GraphOptions):
             )
         formats = {role: spelling.formats for role, spelling in parts.spellings.items()}
         dataset = replace(dataset, read_options=dataset.read_options | {"formats": formats})
-        return self._with_rows(dataset, parts, numbering, row["edges"])
+        dataset = self._with_rows(dataset, parts, numbering, row["edges"])
+        if not parts.types:
+            return dataset
+        dataset = with_tables(dataset, node_features, self.request)
+        return with_target_nodes(dataset, self.request) if own == "nodes" else dataset
+
+    def _relation(
+        self,
+        numbering: Numbering,
+        parts: ColumnRoles,
+        features: list[Feature],
+        times: dict[Role, Array],
+        labels: Array | None,
+        row: Array,
+        relation: Relation,
+        is_target: bool,
+    ) -> tuple[Dataset, Array]:
+        """Return what `_edges` does, for the rows of one relation of a typed graph."""
+        trained = {Relation(*one[:3]): one[3] for one in self.request.arrays.get("relations", ())}
+        directed = relation.source != relation.target or trained.get(relation, self.directed)
+        if directed is None:
+            directed = not is_written_both_ways(
+                self._listed_edges(numbering, parts, [], times, row)
+            )
+        request = self.request if is_target else replace(self.request, level="node")
+        reader = replace(self, directed=directed, request=request)
+        with quietly():
+            return reader._edges(
+                numbering, parts, features, times, labels if is_target else None, row
+            )
 
     def _edges(
         self,
