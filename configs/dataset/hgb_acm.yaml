@@ -1,3 +1,3 @@
-_target_: torch_geometric.datasets.HGBDataset
+_target_: gnnpipe.data.benchmarks.hgb
 fits: [node, link]
 name: acm

@@ -3,33 +3,60 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import shortest_path
 
 from gnnpipe.augment.new_nodes import NodeTable, training_rows
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, join_columns
 from gnnpipe.graph.features import zero_rows
-from gnnpipe.hints import Arrays
+from gnnpipe.hints import Arrays, NonNegative
 
 
 @dataclass
 class FeaturelessId(NodeTable):
-    """Adds one-hot node ids, as `node_id` does, for the node types that have no features."""
+    """Adds one-hot node ids, as `node_id` does, for the node types that have no features.
+
+    Attributes:
+        min_degree: A type gets ids only if its nodes have this many edges on average in training.
+    """
 
     reads_edges = False
 
+    min_degree: NonNegative
+
     def fit(self, graph: Graph) -> Arrays:
-        if graph.types is None or not graph.types.featureless:
+        if not (chosen := featureless_types(graph, self.min_degree)):
             raise UserError(
-                "augment=featureless_id is for a typed graph in which some node type has no "
-                "features. To give every node an id, use node_id."
+                "augment=featureless_id needs a typed graph with a node type that has no features, "
+                f"and {self.min_degree:g} or more edges a node. To give every node an id, use node_id."
             )
-        return {"nodes": np.flatnonzero(np.isin(graph.node_type, graph.types.featureless))}
+        nodes = np.flatnonzero(np.isin(graph.node_type, chosen))
+        return {"types": np.array(chosen), "nodes": nodes}
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
-        assert graph.types is not None and graph.node_type is not None  # noqa: PT018
-        has_features = ~np.isin(graph.node_type, graph.types.featureless)
-        ids = zero_rows(training_rows(graph, state)[:, state["nodes"]], has_features)
+        of_other_types = ~np.isin(graph.node_type, state["types"])
+        ids = zero_rows(training_rows(graph, state)[:, state["nodes"]], of_other_types)
         return graph.with_x(join_columns(graph.x, ids))
+
+
+def featureless_types(graph: Graph, min_degree: float) -> list[int]:
+    """Return the node types without features whose mean degree is at least `min_degree`."""
+    if graph.types is None or graph.node_type is None:
+        return []
+    nodes, ends = (
+        np.bincount(kinds, minlength=len(graph.types.nodes))
+        for kinds in (graph.node_type, graph.node_type[graph.edges.ravel()])
+    )
+    return [k for k in graph.types.featureless if nodes[k] and ends[k] >= min_degree * nodes[k]]
+
+
+def farthest_type(graph: Graph, node: int) -> tuple[str, int]:
+    """Return the node type that is the most relations away from this node's, and how many."""
+    assert graph.types is not None and graph.node_type is not None  # noqa: PT018
+    related = np.zeros((len(graph.types.nodes),) * 2)
+    related[*graph.types.ends.T] = 1
+    hops = np.nan_to_num(shortest_path(related, indices=graph.node_type[node]), posinf=0)
+    return graph.types.nodes[hops.argmax()], int(hops.max())
 
 
 def check_keeps_types(name: str, before: Graph, after: Graph) -> None:

@@ -11,11 +11,12 @@ from torch_geometric import datasets
 from torch_geometric.io import read_planetoid_data
 
 from gnnpipe.data.arrays import with_labels, with_times
-from gnnpipe.data.dataset import Dataset, Request, make_graph
+from gnnpipe.data.dataset import Benchmark, Dataset, Request, make_graph
 from gnnpipe.data.edge_rows import first_of_each_pair
 from gnnpipe.data.exp import EXP, read_exp
+from gnnpipe.data.object_options import ObjectOptions
 from gnnpipe.data.pickles import load_restricted
-from gnnpipe.data.pyg import from_pyg
+from gnnpipe.data.pyg import from_pyg, read_pyg
 from gnnpipe.data.store import Store
 from gnnpipe.data.tu import read_tu
 from gnnpipe.errors import UserError
@@ -103,6 +104,15 @@ def tu(name: str, attributes: bool, store: Store, level: Level) -> Dataset:
         return store.read_once(folder, (level,), lambda: read(folder, level))
     folder = store.raw_folder(datasets.TUDataset, name=name)
     return store.read_once(folder, (level, attributes), lambda: read_tu(folder, level, attributes))
+
+
+def hgb(name: str, store: Store, request: Request) -> Dataset:
+    """Read a node set of the Heterogeneous Graph Benchmark, whose leaderboard goes by micro-F1."""
+    with store.open(datasets.HGBDataset, name=name) as graphs:
+        dataset = read_pyg(graphs, request, ObjectOptions())
+    # With one class for each node, micro-F1 is the accuracy.
+    has_tags = dataset.labels is not None and dataset.labels.ndim == 2
+    return replace(dataset, benchmark=Benchmark("f1_micro")) if has_tags else dataset
 
 
 def molecule_net(name: str, store: Store, request: Request) -> Dataset:
