@@ -30,11 +30,11 @@ class FeaturelessId(NodeTable):
                 "augment=featureless_id needs a typed graph with a node type that has no features, "
                 f"and {self.min_degree:g} or more edges a node. To give every node an id, use node_id."
             )
-        nodes = np.flatnonzero(np.isin(graph.node_type, chosen))
+        nodes = np.flatnonzero(graph.has_type(chosen))
         return {"types": np.array(chosen), "nodes": nodes}
 
     def apply(self, graph: Graph, state: Arrays) -> Graph:
-        of_other_types = ~np.isin(graph.node_type, state["types"])
+        of_other_types = ~graph.has_type(state["types"])
         ids = zero_rows(training_rows(graph, state)[:, state["nodes"]], of_other_types)
         return graph.with_x(join_columns(graph.x, ids))
 

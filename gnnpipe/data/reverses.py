@@ -12,7 +12,7 @@ from gnnpipe.graph import Graph, rows
 from gnnpipe.graph.types import Relation
 from gnnpipe.hints import Array
 
-# A relation with this share of the target's edges reversed would give its held-out links away.
+# A relation in which this share of the edges are the target's, reversed, gives held-out links away.
 _MOSTLY = 0.9
 
 
@@ -32,30 +32,30 @@ def reversed_relations(
     for position, forward in enumerate(order):
         for other in order[position + 1 :]:
             is_free = not {forward, other} & {*found, *found.values()}
-            if is_free and _share_reversed(listed[forward], listed[other]) == 1:
+            if is_free and min(_shares_reversed(listed[forward], listed[other])) == 1:
                 found[other] = forward
     return found
 
 
 def refuse_partial_reverses(edges: list[EdgeSet], target: Relation) -> None:
-    """Raise if another relation would show most held-out links of `target`, backwards."""
+    """Raise if another relation would show held-out links of `target`, backwards."""
     own = next(one for one in edges if one.relation == target)
     for other in edges:
-        if other is not own and (share := _share_reversed(own, other)) >= _MOSTLY:
+        if other is not own and (share := _shares_reversed(own, other)[1]) >= _MOSTLY:
             raise UserError(
-                f"{other.relation} is nearly the reverse of {target} ({share:.0%} of their edges "
+                f"{other.relation} is nearly the reverse of {target} ({share:.0%} of its edges "
                 "match), so it would show the held-out links. Remove it: reverses are added for you."
             )
 
 
-def _share_reversed(forward: EdgeSet, other: EdgeSet) -> float:
-    """Return the share of the larger relation's pairs that the other one has backwards."""
+def _shares_reversed(forward: EdgeSet, other: EdgeSet) -> tuple[float, float]:
+    """Return the share of each relation's pairs that the other one has backwards."""
     a, b = forward.relation, other.relation
     if (a.source, a.target) != (b.target, b.source):
-        return 0
+        return 0, 0
     ours, theirs = (np.unique(_keys(pairs)) for pairs in (forward.edges, other.edges[:, ::-1]))
     shared = len(np.intersect1d(ours, theirs, assume_unique=True))
-    return shared / max(1, len(ours), len(theirs))
+    return shared / max(1, len(ours)), shared / max(1, len(theirs))
 
 
 def _keys(pairs: Array) -> Array:

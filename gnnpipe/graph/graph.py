@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gnnpipe.graph.arrays import ranges, rows
 from gnnpipe.graph.cache import Cache
@@ -114,12 +115,17 @@ class Graph:
         is_link: Array = self.edge_type == self.types.target
         return None if is_link.all() else is_link
 
+    def has_type(self, types: ArrayLike) -> Array:
+        """Return a mask of the nodes that have one of these types."""
+        assert self.node_type is not None
+        return np.isin(self.node_type, types)
+
     def can_end_link(self, end: int) -> Array:
         """Return a mask of the nodes that may be a link's source (`end` 0) or its target (1)."""
         if self.node_type is None:
             return np.ones(self.num_nodes, bool)
         kind = end if self.types is None else self.types.ends[self.types.target, end]
-        return np.equal(self.node_type, kind)
+        return self.has_type(kind)
 
     @cached_property
     def _target_relation(self) -> Graph:

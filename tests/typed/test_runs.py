@@ -99,6 +99,8 @@ def test_recommendations_are_items_that_a_user_has_not_bought():
     data = shop()
     gnnpipe.train("task=link", "task.target=buys", "trainer.epochs=2", "run_dir=run", dataset=data)
     top = gnnpipe.load("run").predict(dataset=data, top_k=50)
+    embeddings = gnnpipe.load("run").predict(dataset=data, embeddings=True)
+    assert embeddings.groupby("node_type").id.max().to_dict() == {"item": 49, "tag": 5, "user": 79}
     bought = set(map(tuple, data[BUYS].edge_index.T.tolist()))
     everything = {(user, item) for user in range(80) for item in range(50)}
     assert sorted(zip(top.src, top.dst, strict=True)) == sorted(everything - bought)
@@ -132,6 +134,8 @@ def test_each_type_of_a_table_has_its_own_columns_and_a_run_resumes():
     own = gnnpipe.load("run").predict()
     assert own.id.tolist() == nodes.id.tolist()
     assert own.prediction.notna().tolist() == (nodes.kind == "user").tolist()
+    embeddings = gnnpipe.load("run").predict(embeddings=True)
+    assert embeddings.embedding_0.notna().tolist() == (nodes.kind == "user").tolist()
     # New data may lack a relation, and its rows may come in another order.
     edges[edges.how != "has"].to_csv("fewer.csv", index=False)
     nodes[::-1].drop(columns="label").to_csv("new.csv", index=False)
@@ -155,7 +159,7 @@ def test_edge_labels_of_one_relation_and_pairs_by_id():
 
 
 def nearly_reversed(data):
-    data["item", "bought_by", "user"].edge_index = data[BUYS].edge_index.flip(0)[:, 3:]
+    data["item", "bought_by", "user"].edge_index = data[BUYS].edge_index.flip(0)[:, ::2]
 
 
 def out_of_range(data):

@@ -115,7 +115,8 @@ def read_typed_edges(
 
     found = [read(rows_of.get(one, row[:0]), one, one == target) for one in relations]
     graphs = [dataset.graph for dataset, _ in found]
-    counts, number = [graph.num_edges for graph in graphs], target and relations.index(target)
+    counts = [graph.num_edges for graph in graphs]
+    number = None if target is None else relations.index(target)
     kinds = [replace(one, directed=g.directed) for one, g in zip(relations, graphs, strict=True)]
     joined: dict[str, Any] = {
         key: np.concatenate([getattr(graph, key) for graph in graphs])
