@@ -97,3 +97,19 @@ def test_features_that_are_built_for_each_batch_are_the_same(monkeypatch):
     built_once = gradient(shop(), *overrides)
     monkeypatch.setattr(node_tables, "_BUILT_ONCE", 0)
     torch.testing.assert_close(gradient(shop(), *overrides), built_once)
+
+
+def test_the_latest_edges_are_counted_for_each_relation():
+    data = shop(timed=True)
+    overrides = "split.by=time", "split.latest=[1]", "encoder.layers=1", "task=edge"
+    dataset = pipeline(*overrides).load(data)
+    _, loaders = setup(dataset, *overrides)
+    (plan,) = loaders["test"].steps(np.random.default_rng(0))
+    batch = loaders["test"].batcher(plan)
+    (block,), names = batch.blocks, [one.name for one in dataset.graph.types.messages]
+    users = dataset.table_row[plan.examples.anchors[:, 0]]
+    for row, user, time in zip(batch.anchors[:, 0], users, plan.examples.time, strict=True):
+        heard = [names[k] for k in block.relation[block.pattern.row == row]]
+        for name in ("buys", "views"):
+            has_earlier = ((data[name].edge_index[0] == user) & (data[name].time < time)).any()
+            assert heard.count(f"rev_{name}") == int(has_earlier)
