@@ -85,7 +85,7 @@ def test_reverses_are_recognised_and_the_order_of_filling_has_no_effect():
 @pytest.mark.parametrize("timed", [False, True])
 def test_negatives_join_the_target_relations_types_and_are_no_links(timed):
     data, overrides = shop(timed=timed), ["task=link", "task.target=buys"]
-    line, prepared = prepare(load(data, *overrides), *overrides, *["split.by=time"] * timed)
+    _, prepared = prepare(load(data, *overrides), *overrides, *["split.by=time"] * timed)
     graph = load(data, *overrides).graph
     (train,), links = prepared.views["train"], set(map(tuple, graph.links.edges.tolist()))
     drawn = train.negatives.draw(train.examples, np.random.default_rng(0))
