@@ -130,7 +130,9 @@ class Visibility:
         if hidden := self.task.hides_links(stage, graph):
             held_out = np.concatenate([parts[part] for part in hidden])
             if self.benchmark:
-                graph = graph.keep_edges(np.delete(np.arange(graph.num_edges), held_out))
+                graph = graph.keep_edges(
+                    np.delete(np.arange(graph.num_edges), self.dataset.edges_of(held_out))
+                )
             else:
                 graph = graph.keep_edges(~graph.joins(self.dataset.ends[held_out]))
         elif self.task.scores_pairs and stage != "train":
@@ -150,7 +152,8 @@ class Visibility:
 
     def _history(self, frozen_at: float = np.inf) -> History:
         delay = self.dataset.label_delay or 0
-        return History(self.setting.latest, delay, frozen_at, self.task.level == "node")
+        node_examples = self.task.level == "node" and not self.dataset.forecasts
+        return History(self.setting.latest, delay, frozen_at, node_examples)
 
     def _view(
         self, graph: Graph, examples: Examples, known: Array, history: History | None = None
@@ -183,13 +186,15 @@ def _until_last_example(view: View) -> View:
     graph, time = view.graph, view.examples.time
     assert time is not None and view.known.time is not None  # noqa: PT018
     last = time.max()
-    if graph.edge_time is not None:
+    if graph.types is not None:
+        graph = graph.keep_edges(graph.complete_at <= last)
+    elif graph.edge_time is not None:
         graph = graph.keep_edges(graph.edge_time <= last)
     view = replace(view, graph=graph, inputs=graph, known=view.known[view.known.time <= last])
     if graph.node_time is None:
         return view
     exists = graph.node_time <= last
-    if view.level == "node":
+    if view.history is not None and view.history.node_examples:
         return view.among(np.flatnonzero(exists))
     # An edge may name a node before its row exists, so the node stays, without features.
     graph = graph.with_x(zero_rows(graph.x, ~exists))

@@ -1,0 +1,3 @@
+_target_: gnnpipe.data.benchmarks.hgb
+fits: [node, link]
+name: dblp
