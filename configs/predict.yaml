@@ -1,6 +1,7 @@
 run_dir: ???             # the run to predict with
 output: predictions.csv  # ends in .csv or .parquet
 fit: null                # one repeat or fold, from 0, in place of their average
+at: null                 # for a database's entities: a date, now (the default), or training
 threshold: null          # a probability such as 0.2, or a wanted precision:0.9 or recall:0.8
 positive: null           # which of two classes the threshold is for; by default the one that the run printed
 pairs: null              # a table of pairs to score, for an edge or link run

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gnnpipe.graph import incidence
 from gnnpipe.graph.timeline import RunningSums
 from gnnpipe.hints import Array
 from gnnpipe.tasks.history import Clock
@@ -15,6 +16,7 @@ class Events:
     """
 
     def __init__(self, owner: Array, time: Array, values: Array, num_owners: int) -> None:
+        self.width = values.shape[1]
         counted = np.column_stack([np.ones(len(time)), values])
         self._sums = RunningSums(owner, time, counted, num_owners)
         self._timeline = self._sums.timeline
@@ -37,6 +39,14 @@ class Events:
         first[has_any] = timeline.time[timeline.ptr[owners[has_any]]]
         ages = clock.log_age(cutoffs[:, None] - np.column_stack([last, first]))
         return np.hstack([*windows, ages])
+
+
+def mean_of_runs(values: Array, sizes: Array) -> Array:
+    """Return the mean of each run of consecutive rows, ignoring NaN. An empty run gives NaN."""
+    owner = incidence(np.arange(len(sizes)).repeat(sizes), len(sizes))
+    is_known = ~np.isnan(values)
+    counts = owner @ is_known
+    return owner @ np.where(is_known, values, 0) / np.where(counts > 0, counts, np.nan)
 
 
 def _count_and_means(sums: Array) -> Array:

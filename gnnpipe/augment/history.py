@@ -6,7 +6,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gnnpipe.augment.base import StepAugment
-from gnnpipe.augment.history_features import HistoryFeatures, clock_of, fit_history
+from gnnpipe.augment.history_features import (
+    HistoryFeatures,
+    clock_of,
+    fit_history,
+    history_features,
+)
+from gnnpipe.augment.history_relations import RelationalHistory
 from gnnpipe.augment.label_columns import has_label_columns
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array, Arrays, NonNegative, Positive
@@ -24,7 +30,8 @@ class HistoryAugment(StepAugment):
     """Adds counts, means, latest values and recency of earlier edges and labels.
 
     Each node gets its totals so far. Each example gets those of its nodes and its pair, also within
-    windows that end at its cut-off. Each message gets its age.
+    windows that end at its cut-off. Each message gets its age. In a typed graph, a node example gets
+    them for each relation: see `history_relations`.
 
     Attributes:
         windows: The lengths of the windows, as shares of the training period.
@@ -35,7 +42,7 @@ class HistoryAugment(StepAugment):
     windows: tuple[Positive, ...]
     labels: bool
     decay: NonNegative
-    _features: WeakKeyDictionary[View, HistoryFeatures] = field(
+    _features: WeakKeyDictionary[View, HistoryFeatures | RelationalHistory] = field(
         default_factory=WeakKeyDictionary, init=False
     )
 
@@ -44,7 +51,7 @@ class HistoryAugment(StepAugment):
         state = fit_history(view, self.windows, self.labels)
         sample = view.examples[view.by_time[:: 1 + len(view.examples) // _SAMPLE]]
         anchors, cutoffs = sample.anchors, view.cutoffs(sample)
-        features = HistoryFeatures(view, state)
+        features = history_features(replace(view, examples=sample), state)
         of_examples = features.of_examples(anchors, cutoffs)
         if view.level == "node":
             # A node example has no past yet, so take the nodes as they are when training ends.
@@ -66,7 +73,7 @@ class HistoryAugment(StepAugment):
     def amend(self, step: BatchPlan, state: Arrays) -> BatchPlan:
         view, examples = step.view, step.examples
         if view not in self._features:
-            self._features[view] = HistoryFeatures(view, state)
+            self._features[view] = history_features(view, state)
         features = self._features[view]
 
         def of_nodes(at: NodesAt) -> Array:

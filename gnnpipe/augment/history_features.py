@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.augment.events import Events
+from gnnpipe.augment.events import Events, mean_of_runs
+from gnnpipe.augment.history_relations import RelationalHistory, fit_relations, is_relational
 from gnnpipe.augment.label_columns import fit_label_columns, has_label_columns, label_columns
 from gnnpipe.augment.pairs import PairIndex, in_order
-from gnnpipe.graph import Graph, incidence
+from gnnpipe.graph import Graph
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.tasks.history import Clock, TemporalIndex
 from gnnpipe.tasks.view import View
@@ -31,9 +32,18 @@ def fit_history(view: View, windows: tuple[float, ...], reads_labels: bool) -> A
         "windows": np.maximum(period * np.sort(windows), tick * 2.0 ** np.arange(len(windows))),
         "ages": np.array([max(tick, period * _SHORTEST_AGE), period * _LONGEST_AGE]),
     }
-    if reads_labels and view.level != "link":
+    # A forecast is made from the tables alone, so that predicting needs no earlier examples.
+    is_forecast = is_relational(view) and not (view.history and view.history.node_examples)
+    if reads_labels and view.level != "link" and not is_forecast:
         state |= fit_label_columns(view.examples.labels, _LABEL_COLUMNS)
-    return state
+    return state | (fit_relations(view, state, clock_of(state)) if is_relational(view) else {})
+
+
+def history_features(view: View, state: Arrays) -> "HistoryFeatures | RelationalHistory":
+    """Return what computes the features that `fit_history` chose."""
+    if is_relational(view):
+        return RelationalHistory(view, state, clock_of(state))
+    return HistoryFeatures(view, state)
 
 
 def clock_of(state: Arrays) -> Clock:
@@ -124,14 +134,6 @@ class _PairEvents:
     @cached_property
     def by_pair(self) -> Events:
         return Events(self.pairs.find(self.ends), self.time, self.values, self.pairs.size)
-
-
-def mean_of_runs(values: Array, sizes: Array) -> Array:
-    """Return the mean of each run of consecutive rows, ignoring NaN. An empty run gives NaN."""
-    owner = incidence(np.arange(len(sizes)).repeat(sizes), len(sizes))
-    is_known = ~np.isnan(values)
-    counts = owner @ is_known
-    return owner @ np.where(is_known, values, 0) / np.where(counts > 0, counts, np.nan)
 
 
 def _labels_of_neighbors(edges: _PairEvents, nodes: Array, time: Array, values: Array) -> Events:

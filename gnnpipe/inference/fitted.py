@@ -70,6 +70,7 @@ class FittedModel:
             row_ids=True,
             arrays=self.trained_on["read_options"].get("arrays", {}),
             format1=self.trained_on["format"] == 1,
+            database=options.get("database", {}),
         )
 
     def checked(self, dataset: Dataset, has_same_nodes: bool) -> Dataset:
@@ -120,6 +121,17 @@ class FittedModel:
                     out[graph.nodes_of(own)] = h[batch.members.pattern.col]
                 else:
                     out[own] = h if batch.anchors is None else h[batch.anchors[:, 0]]
+        return out
+
+    @torch.no_grad()
+    def example_embeddings(self, view: View) -> Array:
+        """Return the encoder's output for the node of each example of a timed view."""
+        out = np.empty((len(view.examples), self.model.encoder.width), np.float32)
+        with self.pipeline.runtime.computing():
+            for examples, batch in _batches(self.pipeline, self.chain, view, self.model.needs):
+                assert batch.anchors is not None
+                h = self.model.encoder(batch.x, batch.blocks)
+                out[examples.ids] = h[batch.anchors[:, 0]].cpu().numpy()
         return out
 
 

@@ -108,6 +108,11 @@ class Predictor:
 
     def embeddings(self) -> pd.DataFrame:
         """Return those of the nodes or, for task=graph, the mean of each graph's."""
+        if self.dataset.nodes is not None and self.visibility.is_timed:
+            view = self._view(np.arange(len(self.dataset.nodes)))
+            ids = output.id_columns(self.dataset, view.examples.anchors, "node")
+            values = pd.DataFrame(self.fitted.example_embeddings(view)).add_prefix("embedding_")
+            return output.in_row_order(pd.concat([ids, values], axis=1), self.dataset.rows)
         view = self._view()
         h, graph = self.fitted.node_embeddings(view).cpu().numpy(), view.graph
         level: Level = "graph" if self.task.level == "graph" else "node"

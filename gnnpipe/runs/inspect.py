@@ -1,13 +1,18 @@
 """`gnnpipe inspect`: prints statistics of the data, and what `auto` would choose."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 from rich.table import Table
 from scipy.sparse.csgraph import connected_components
 
 from gnnpipe.augment.footprint import full_batch_bytes
-from gnnpipe.config import Config, with_choices
+from gnnpipe.config import Config, bind, with_choices
 from gnnpipe.console import console, say
+from gnnpipe.data.dataset import Request
 from gnnpipe.data.schema import Labels
+from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, distinct
 from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.lazy import count_nonzero
@@ -18,8 +23,16 @@ from gnnpipe.tasks.view import View
 _CLASSES_SHOWN = 8
 
 
-def inspect(config: Config) -> None:
-    pipeline = Pipeline(config)
+def inspect(config: Config, output: Any = None) -> None:
+    """Print what the data is like. A database's schema comes first, and goes to the file `output`."""
+    pipeline, section = Pipeline(config), config["dataset"]
+    if config["names"]["dataset"] == "database":
+        _inspect_schema(section, None if output is None else Path(str(output)))
+        # The schema may need edits before there can be a graph.
+        if output is not None or (section["label"] is None and section["entity"] is None):
+            return
+    elif output is not None:
+        raise UserError("output= writes the schema of dataset=database. Remove it.")
     dataset = pipeline.load()
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
@@ -49,6 +62,26 @@ def inspect(config: Config) -> None:
             "  The nodes have features, and the graph is neither too large nor too dense or sparse."
         )
     display.show_choices(choices, reasons)
+
+
+def _inspect_schema(section: Config, output: Path | None) -> None:
+    # pandas and DuckDB are slow to import.
+    from gnnpipe.data.database.drawing import draw
+    from gnnpipe.data.database.schema import to_yaml
+
+    if output is not None and output.suffix.lower() not in (".yaml", ".yml"):
+        raise UserError(f"output must end in .yaml, and is {output}.")
+    if output is not None and output.exists():
+        raise UserError(
+            f"{output} exists, and may hold your edits. Delete it, or choose another output."
+        )
+    schema, sizes = bind(section, "dataset", request=Request("node"))().describe()
+    say(text := to_yaml(schema))
+    console.print(draw(schema, sizes))
+    if output is not None:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8")
+        say(f"Wrote {output}. Check it, and then train with dataset.schema={output}")
 
 
 def _structure(graph: Graph) -> dict[str, str]:
@@ -88,7 +121,7 @@ def _labels(view: View, labels: Labels) -> dict[str, str]:
         "Training labels": text
         + (f", ... ({len(common)} in all)" if common[_CLASSES_SHOWN:] else "")
     }
-    if view.level == "node" and labels.classes:
+    if view.level == "node" and labels.classes and view.graph.types is None:
         label = np.full(view.graph.num_nodes, -1)
         label[view.examples.anchors[:, 0]] = view.examples.labels
         u, v = label[view.graph.edges].T

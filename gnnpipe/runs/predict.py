@@ -1,7 +1,7 @@
 """`gnnpipe predict`: apply a saved run to its own data or to new data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from gnnpipe import config
+from gnnpipe.config import Config
 from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Seed
@@ -23,12 +24,15 @@ from gnnpipe.runs.folder.run_folder import RunFolder
 from gnnpipe.runs.folder.trust import check_trust
 from gnnpipe.runs.target import check_target, input_paths
 
+_SETTLED_BY_TRAINING = {"schema", "entity", "features", "ignore", "horizon"}
+
 
 @dataclass(frozen=True)
 class PredictOptions:
     run_dir: Path
     output: Path | None
     fit: Seed | None
+    at: str | None
     threshold: str | None
     positive: bool | int | float | str | None
     pairs: Path | None
@@ -59,6 +63,9 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
             "positive= says which class a threshold is for. Add threshold=, or remove it."
         )
     folder = RunFolder.open(options.run_dir)
+    at = _moment(options.at, folder.read_config(), overrides)
+    if at is not None:
+        overrides = [*overrides, "dataset.examples=null"]
     with quietly(options.quiet):
         fit = (options.fit or 0) if needs_one_model else options.fit
         ensembles = open_ensembles(folder, fit, overrides, options.trust)
@@ -80,7 +87,7 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
             inputs = [*input_paths(folder.read_config()), *input_paths(fitted.pipeline.config)]
             inputs += [options.pairs] if options.pairs else []
             check_target(options.output, (".csv", ".parquet"), inputs, folder.path)
-        predictor = open_data(fitted, source, ensembles, threshold)
+        predictor = open_data(fitted, source, ensembles, threshold, at)
         if options.embeddings:
             table = predictor.embeddings()
         elif options.top_k:
@@ -93,6 +100,27 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
             output.write(table, options.output)
             say(f"Wrote {len(table):,} rows to {options.output}")
     return table
+
+
+def _moment(at: str | None, trained: Config, overrides: Sequence[str]) -> str | None:
+    """Return the time as of which every entity of a database is scored, or None for other examples."""
+    given = {override.key_or_group.removeprefix("dataset.") for override in config.parse(overrides)}
+    is_database = trained["names"]["dataset"] == "database"
+    if is_database and (settled := sorted(given & _SETTLED_BY_TRAINING)):
+        raise UserError(
+            f"dataset.{settled[0]} was settled in training, so predict cannot change it. Remove it."
+        )
+    if not is_database or trained["dataset"]["entity"] is None:
+        if at is not None:
+            raise UserError("at= is for a run on a database with dataset.entity. Remove it.")
+        return None
+    if "examples" not in given:
+        return None if at == "training" else at or "now"
+    if at is not None:
+        raise UserError(
+            "dataset.examples gives each example its time, so at= has no use. Remove it."
+        )
+    return None
 
 
 def _describe(threshold: Threshold, ensemble: Ensemble) -> str:
@@ -148,9 +176,11 @@ def open_data(
     source: Any = None,
     ensembles: Sequence[Ensemble] = (),
     threshold: Threshold | None = None,
+    at: str | None = None,
 ) -> Predictor:
     """Read the model's configured data, or `source`, and find out whether it is the run's own."""
-    dataset, trained_on = fitted.pipeline.load(source, fitted.request), fitted.trained_on
+    dataset = fitted.pipeline.load(source, replace(fitted.request, at=at))
+    trained_on = fitted.trained_on
     stored = trained_on["fingerprint"]
     if trained_on["format"] == 1:
         own = as_released(dataset, fitted.task.level, stored)

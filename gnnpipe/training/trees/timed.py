@@ -1,8 +1,12 @@
 """What the trees read under a split by time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from gnnpipe.augment.history_features import HistoryFeatures, mean_of_runs
+from gnnpipe.augment.events import mean_of_runs
+from gnnpipe.augment.history_features import HistoryFeatures, history_features
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.augment.pairs import in_order
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import as_dense
@@ -11,6 +15,15 @@ from gnnpipe.sampling.neighbor_sampler import ALL
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import Examples, View
 from gnnpipe.training.trees.inputs import COMPONENTS
+
+
+def timed_features(view: View, state: Arrays) -> Callable[[Examples], Array]:
+    """Return a function from examples to their feature rows."""
+    if not is_relational(view):
+        return TimedFeatures(view, state)
+    # This history has the example's own columns too.
+    history = history_features(view, state)
+    return lambda examples: history.of_examples(examples.anchors, view.cutoffs(examples))
 
 
 class TimedFeatures:

@@ -1,0 +1,1 @@
+"""`dataset=database`: several tables, whose rows are nodes and whose foreign keys are relations."""
