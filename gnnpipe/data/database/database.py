@@ -110,7 +110,9 @@ def _check_time(name: str, schema: DatabaseSchema) -> None:
 
 def without_tables(schema: DatabaseSchema, names: list[str]) -> DatabaseSchema:
     """Return the schema without some tables, and without links to tables that it does not have."""
-    kept = {name: own.model_copy(deep=True) for name, own in schema.items() if name not in names}
+    kept = {
+        name: own.model_copy(deep=True) for name, own in sorted(schema.items()) if name not in names
+    }
     for own in kept.values():
         gone = [link for link in own.links if link.table not in (*kept, UNDECIDED)]
         own.links = [link for link in own.links if link not in gone]
@@ -134,3 +136,19 @@ def without_undated_events(schema: DatabaseSchema, subject: str | None) -> Datab
             f"future they could reveal. {WRITE_SCHEMA}."
         )
     return without_tables(schema, names)
+
+
+def refuse_undated_labels(schema: DatabaseSchema, name: str) -> None:
+    """Refuse labels without a time if links lead to dated rows, which may come after the labels."""
+    pairs = [{child, link.table} for child, own in schema.items() for link in own.links]
+    reached = {name}
+    for _ in schema:
+        reached = reached.union(*(pair for pair in pairs if pair & reached))
+    dated = sorted(other for other in reached if schema[other].is_dated)
+    if dated and not (schema[name].is_dated or schema[name].undated):
+        raise UserError(
+            f"The rows of {name} have no time and those of {listing(dated)} do, so a label could be "
+            f"read off what came after it. List the labels with their dates in dataset.examples, or "
+            f"give {name} a time in the schema. If the labels hold at any time, give it "
+            "'undated: true' there."
+        )

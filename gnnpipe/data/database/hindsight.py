@@ -114,26 +114,27 @@ def _shares_gaps(is_empty: Array, gaps: dict[str, Array]) -> str | None:
 def _totals(
     activities: list[Activity], features: dict[str, list[Feature]], sample: Array
 ) -> dict[str, Array]:
-    """Return the all-time counts and sums that a counter could hold, by their description."""
+    """Return the ranks of the all-time counts and sums that a counter could hold, by their name."""
     totals = {}
     for each in activities:
         totals[f"number of {each.table}"] = each.total()[sample]
         numbers = [(c, x) for c, x in features[each.table] if c.kind == "number"][:_MOST_SUMS]
         totals |= {f"sum of {each.table}.{c.name}": each.total(x[:, 0])[sample] for c, x in numbers}
-    return totals
+    return {name: _ranks(total) for name, total in totals.items()}
 
 
 def _counts(values: Array, totals: dict[str, Array]) -> str | None:
-    if (known := ~np.isnan(values)).sum() < _FEWEST_ROWS or not np.ptp(values[known]):
+    if not totals or (known := ~np.isnan(values)).sum() < _FEWEST_ROWS or not np.ptp(values[known]):
         return None
-    ranks = pd.Series(values[known]).rank()
+    ranks = _ranks(values[known])
     for name, total in totals.items():
-        if (
-            np.ptp(total[known])
-            and ranks.corr(pd.Series(total[known]).rank()) > _COUNTER_CORRELATION
-        ):
+        if np.ptp(total[known]) and np.corrcoef(ranks, total[known])[0, 1] > _COUNTER_CORRELATION:
             return f"it tracks the all-time {name}"
     return None
+
+
+def _ranks(values: Array) -> Array:
+    return pd.Series(values).rank().to_numpy()
 
 
 def _tells_of_leaving(

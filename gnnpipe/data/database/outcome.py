@@ -6,6 +6,7 @@ subquery, and it runs in a database of its own, which holds only the events and 
 
 import json
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -36,15 +37,10 @@ class Outcome:
         self.text = text
         with duckdb.connect(config=_SANDBOX) as sandbox:
             parts = list(_parts(self._parse(sandbox, text)))
-            changing = (
-                "SELECT function_name FROM duckdb_functions() WHERE stability != 'CONSISTENT'"
-            )
-            refused = {name for (name,) in sandbox.execute(changing).fetchall()}
-        refused |= {"current_setting", "getenv", "getvariable"}
         for part in parts:
             if part["class"] not in _PARTS:
                 raise self._invalid(f"it may not have a {part['class'].lower()} expression")
-            if (name := part.get("function_name", "").lower()) in refused:
+            if (name := part.get("function_name", "").lower()) in _changing_functions():
                 raise self._invalid(f"the result of {name} does not follow from the events")
         names = (part["column_names"][-1] for part in parts if part["class"] == "COLUMN_REF")
         self.columns = list({name.lower(): name for name in names}.values())
@@ -108,6 +104,15 @@ class Outcome:
         if pd.api.types.infer_dtype(values.dropna()) not in ("string", "empty"):
             raise self._invalid("its result is no number, truth value or text")
         return values.fillna("").to_numpy().astype(str)
+
+
+@cache
+def _changing_functions() -> set[str]:
+    """Return the functions that read or change something other than their arguments."""
+    query = "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(stability != 'CONSISTENT')"
+    with duckdb.connect(config=_SANDBOX) as sandbox:
+        found = {name for (name,) in sandbox.execute(query).fetchall()}
+    return found | {"current_setting", "getenv", "getvariable"}
 
 
 def _parts(node: Any) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from gnnpipe.data.database import columns, examples
 from gnnpipe.data.database.database import (
     Database,
     check_schema,
+    refuse_undated_labels,
     without_tables,
     without_undated_events,
 )
@@ -34,6 +35,8 @@ from gnnpipe.data.tables.reader import Reader, reading
 from gnnpipe.data.tables.table import Table
 from gnnpipe.errors import UserError, listing, unknown
 from gnnpipe.splits.methods import split_by_names
+
+_MOST_NUMBERED_CLASSES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,11 @@ class DatabaseSource(DatabaseOptions):
             "database": {"schema": to_plain(database.schema), "kinds": chosen.kinds},
             "formats": {name: spelling.formats for name, spelling in database.spellings.items()},
         }
-        return replace(dataset, label_delay=self.span("horizon"), read_options=read_options)
+        if self.entity is not None:
+            # Aggregates are amounts, and so is a forecast of many whole numbers.
+            most_classes = _MOST_NUMBERED_CLASSES if self.outcome is None else 2
+            dataset = replace(dataset, label_delay=self.span("horizon"), most_classes=most_classes)
+        return replace(dataset, read_options=read_options)
 
     def describe(self) -> tuple[DatabaseSchema, dict[str, int]]:
         """Return the schema to show to the user, with notes; and the number of rows of each table."""
@@ -143,9 +150,10 @@ class DatabaseSource(DatabaseOptions):
             )
         check_schema(schema)
         if not self.request.is_predicting:
+            schema = without_undated_events(schema, label[0] if label else self.entity)
             if label is not None:
                 schema[label[0]].ignore.append(label[1])
-            schema = without_undated_events(schema, label[0] if label else self.entity)
+                refuse_undated_labels(schema, label[0])
         spellings = {name: self.spelling(name) for name in (*schema, EXAMPLES)}
         return Database(tables, schema, spellings), label
 
@@ -167,13 +175,6 @@ class DatabaseSource(DatabaseOptions):
         columns.show_columns(database, chosen)
         if self.entity is None and found.labels is not None:
             columns.question_giveaways(found.table, chosen.features[found.table], found.labels)
-        if found.time is None and any(own.is_dated for own in database.schema.values()):
-            raise UserError(
-                f"The rows of {found.table} have no time and others do, so a label could be read off "
-                f"what happened after it. Give {found.table} a time in the schema, or list the labels "
-                "with their dates in dataset.examples. If the labels hold at any time, take the times "
-                "out of the schema."
-            )
         return chosen
 
 
