@@ -40,6 +40,7 @@ class Request:
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
         arrays: When predicting: what training chose in reading PyG data or an `.npz` file.
         format1: When predicting: whether release 0.1 or 0.2 trained the model, and read less.
+        target: The node type or relation that `task.target` names.
     """
 
     level: Level
@@ -54,6 +55,7 @@ class Request:
     row_ids: bool = False
     arrays: dict[str, Any] = field(default_factory=dict, hash=False)
     format1: bool = False
+    target: str | None = None
 
     @property
     def is_predicting(self) -> bool:
@@ -199,10 +201,7 @@ class Dataset:
 
     @cached_property
     def labelled(self) -> Array:
-        if self.labels is None:
-            return np.empty(0, np.int64)
-        known = self.labels != "" if self.labels.dtype.kind == "U" else ~np.isnan(self.labels)
-        return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
+        return labelled_rows(self.labels)
 
     @cached_property
     def graph_ties(self) -> Array:
@@ -255,6 +254,13 @@ class Dataset:
     @property
     def _features(self) -> list[Matrix]:
         return [table.x for table in self.tables] or [self.graph.x]
+
+
+def labelled_rows(labels: Array | None) -> Array:
+    if labels is None:
+        return np.empty(0, np.int64)
+    known = labels != "" if labels.dtype.kind == "U" else ~np.isnan(labels)
+    return np.flatnonzero(known.reshape(len(known), -1).any(axis=1))
 
 
 def _parts(x: Matrix) -> tuple[Any, ...]:
