@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnnpipe.graph import Graph, ranges
+from gnnpipe.graph import ranges
 from gnnpipe.graph.timeline import Timeline
 from gnnpipe.hints import Array
+from gnnpipe.tasks.history import TemporalIndex
 
 Path = tuple[int, ...]
 
@@ -32,40 +33,31 @@ class Reached(NamedTuple):
 class Walker:
     """Follows paths through one graph."""
 
-    def __init__(self, graph: Graph) -> None:
-        assert graph.types is not None
-        self.graph, self.types = graph, graph.types
-        self._edges: dict[int, tuple[Timeline, Array, int]] = {}
-
-    def pairs(self, step: int) -> tuple[Array, Array]:
-        """Return a relation's edges as [edges, 2], and their times."""
-        count = len(self.types.relations)
-        relation = step if step < count else int(np.argmax(self.types.reverse == step))
-        own = np.flatnonzero(self.graph.edge_type == relation)
-        ends, time = self.graph.edges[own], self.graph.complete_at[own]
-        if not self.types.relations[relation].directed:
-            return np.concatenate([ends, ends[:, ::-1]]), np.tile(time, 2)
-        return ends if step < count else ends[:, ::-1], time
+    def __init__(self, index: TemporalIndex) -> None:
+        assert index.graph.types is not None
+        self.index, self.graph, self.types = index, index.graph, index.graph.types
+        self.opposite = {step: int(other) for step, other in enumerate(self.types.reverse)}
+        self.opposite |= {other: step for step, other in self.opposite.items()}
 
     def _listed(self, step: int, nodes: Array) -> tuple[Timeline, Array, Array]:
-        """Return a relation's edges by source and time, their targets, and the owners of `nodes`."""
-        if step not in self._edges:
-            ends, time = self.pairs(step)
-            # A type's nodes are usually consecutive, so the index need not span the whole graph.
-            sources = np.flatnonzero(self.graph.node_type == self.types.ends[step, 0])
-            first, last = (sources[0], sources[-1]) if len(sources) else (0, 0)
-            timeline = Timeline(ends[:, 0] - first, time, last - first + 1)
-            self._edges[step] = timeline, ends[timeline.order, 1], first
-        timeline, targets, first = self._edges[step]
-        return timeline, targets, nodes - first
+        """Return all edges by owner and time, where they lead, and the owners of a step from `nodes`."""
+        timeline, other, _ = self.index.by_relation
+        return timeline, other, self.index.slots.of(nodes, self.opposite[step])
 
-    def context(self, path: Path, nodes: Array, cutoffs: Array, are_arriving: bool) -> Reached:
+    def most_edges(self, step: int, until: float) -> int:
+        """Return the most edges of a relation that any node has by the time `until`."""
+        nodes = np.flatnonzero(self.graph.node_type == self.types.ends[step, 0])
+        timeline, _, owners = self._listed(step, nodes)
+        cutoffs = np.full(len(nodes), np.nextafter(until, np.inf))
+        return int(timeline.counts(owners, cutoffs).max(initial=0))
+
+    def context(self, path: Path, nodes: Array, cutoffs: Array) -> Reached:
         """Return the rows that examples see at the end of a path.
 
-        If the nodes `are_arriving`, they also see the edges that they come with, and so do the
-        rows of their own time that those lead to.
+        Examples at their own time also see the edges that they come with, and so do the rows of
+        that time that those lead to.
         """
-        node_time = self.graph.node_time
+        node_time, are_arriving = self.graph.node_time, self.index.history.node_examples
         if node_time is None:
             node_time = np.broadcast_to(-np.inf, self.graph.num_nodes)
         own_time = node_time[nodes] if are_arriving else np.full(len(nodes), np.nan)
@@ -103,15 +95,12 @@ def list_paths(walker: Walker, kind: int, until: float) -> Iterator[tuple[Path, 
     The flag says whether the events are worth counting, which they are not if the path's last
     step leads to one row each. Only edges up to the time `until` decide which paths there are.
     """
-    types = walker.types
+    types, opposite = walker.types, walker.opposite
     forward = len(types.relations)
-    opposite = {k: int(other) for k, other in enumerate(types.reverse)}
-    opposite |= {other: k for k, other in opposite.items()}
 
     @cache
     def leads_to_one(step: int) -> bool:
-        ends, time = walker.pairs(step)
-        return bool(np.bincount(ends[time <= until, 0]).max(initial=0) <= 1)
+        return walker.most_edges(step, until) <= 1
 
     def steps_from(kind: int) -> list[int]:
         return np.flatnonzero(types.ends[:, 0] == kind).tolist()

@@ -5,7 +5,7 @@ those that say the most about the training labels.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gnnpipe.augment.label_columns import fit_label_columns, has_label_columns, 
 from gnnpipe.graph import distinct
 from gnnpipe.hints import Array, Arrays
 from gnnpipe.lazy import Matrix, as_dense
-from gnnpipe.tasks.history import Clock
+from gnnpipe.tasks.history import Clock, TemporalIndex
 from gnnpipe.tasks.view import View
 
 # What a summary is of, where it is no column of the node features.
@@ -23,6 +23,7 @@ _COUNTS, _LABELS = -1, -2
 _SAMPLE, _CANDIDATES, _KEPT, _SCORED_LABELS = 4000, 64, 48, 8
 # A summary holds a running sum for each event and column. Large tables get fewer columns.
 _MOST_CELLS, _FEWEST_COLUMNS = 60_000_000, 4
+_KEPT_CELLS, _BUSY = 4_000_000, 500
 _CHUNK_ROWS = 65_536
 
 
@@ -44,9 +45,10 @@ class RelationalHistory:
     """Describes a view's examples as of their cut-offs. Missing values are NaN."""
 
     def __init__(self, view: View, state: Arrays, clock: Clock) -> None:
+        assert view.history is not None
         self.view, self.state, self.clock = view, state, clock
-        self.walker = Walker(view.graph)
-        self._events: dict[Summary, tuple[Array, Events]] = {}
+        self.walker = Walker(TemporalIndex(view.graph, view.history))
+        self._kept: dict[Summary, tuple[Array, Events] | None] = {}
 
     def of_nodes(self, nodes: Array, cutoffs: Array) -> Array:
         """Return no input features, since the examples' own say what the nodes have done."""
@@ -54,7 +56,7 @@ class RelationalHistory:
 
     def of_examples(self, anchors: Array, cutoffs: Array) -> Array:
         """Return each summary's features side by side, and then the age of the example's row."""
-        nodes, cutoffs = anchors[:, 0], self.view.index.finite(cutoffs)
+        nodes, cutoffs = anchors[:, 0], self.walker.index.finite(cutoffs)
         found = [self.describe(one, nodes, cutoffs)[0] for one in _summaries(self.state)]
         node_time = self.view.graph.node_time
         age = np.zeros(len(nodes)) if node_time is None else cutoffs - node_time[nodes]
@@ -62,9 +64,9 @@ class RelationalHistory:
 
     def describe(self, summary: Summary, nodes: Array, cutoffs: Array) -> tuple[Array, Array]:
         """Return [nodes, features], and which of the summary's columns each feature is of."""
-        start, reached = self._context(summary.context, nodes, cutoffs)
+        start, reached = self.walker.context(summary.context, nodes, cutoffs)
         if summary.events:
-            owners, events = self._indexed(summary)
+            owners, events = self._indexed(summary, reached)
             owner, at = owners.searchsorted(reached), cutoffs[start]
             x = np.hstack([events.totals(owner, at), events.recent(owner, at, self.clock)])
             values = [column for column in summary.columns if column != _COUNTS]
@@ -80,37 +82,50 @@ class RelationalHistory:
             x = mean_of_runs(x, np.bincount(start, minlength=len(nodes)))
         return x, of
 
-    def owners(self, context: Path) -> Array:
-        """Return the rows that any of the view's examples reaches by a context path."""
-        examples = self.view.examples
-        cutoffs = self.view.index.finite(self.view.cutoffs(examples))
-        return distinct(self._context(context, examples.anchors[:, 0], cutoffs)[1])
+    def extent(self, summary: Summary) -> tuple[Array, int]:
+        """Return the rows that the view's examples reach by the context, and their number of events."""
+        examples, walker = self.view.examples, self.walker
+        cutoffs = walker.index.finite(self.view.cutoffs(examples))
+        owners = distinct(walker.context(summary.context, examples.anchors[:, 0], cutoffs).node)
+        some = owners[:: 1 + len(owners) // _SAMPLE]
+        return owners, len(walker.events(summary.events, some)[1]) * len(owners) // max(
+            1, len(some)
+        )
 
-    def _context(self, path: Path, nodes: Array, cutoffs: Array) -> tuple[Array, Array]:
-        assert self.view.history is not None
-        return self.walker.context(path, nodes, cutoffs, self.view.history.node_examples)
+    def _indexed(self, summary: Summary, reached: Array) -> tuple[Array, Events]:
+        """Return sorted rows that include `reached`, and their events.
 
-    def _indexed(self, summary: Summary) -> tuple[Array, Events]:
-        if summary not in self._events:
-            view, owners = self.view, self.owners(summary.context)
-            (owner, node), time = self.walker.events(summary.events, owners)
-            keep = time < view.cutoffs(view.examples).max(initial=-np.inf)
-            if _LABELS in summary.columns:
-                label = np.full(view.graph.num_nodes, -1)
-                label[view.known.anchors[:, 0]] = np.arange(len(view.known))
-                keep &= label[node] >= 0
-                known = label[node[keep]]
-                time = np.maximum(time[keep], view.label_times[known])
-                values = label_columns(view.known.labels[known], self.state)
-            else:
-                columns = tuple(column for column in summary.columns if column >= 0)
-                time, values = time[keep], _values(view.graph.x, node[keep], columns)
-            self._events[summary] = owners, Events(owner[keep], time, values, len(owners))
-        return self._events[summary]
+        Running sums are kept for all of the view's examples if they are small, or if rows have so
+        many events that every batch would read most of them. Otherwise each batch builds its own.
+        """
+        if summary not in self._kept:
+            owners, size = self.extent(summary)
+            keeps = size * (2 + len(summary.columns)) <= _KEPT_CELLS or size > _BUSY * len(owners)
+            self._kept[summary] = self._events(summary, owners) if keeps else None
+        return self._kept[summary] or self._events(summary, distinct(reached))
+
+    def _events(self, summary: Summary, owners: Array) -> tuple[Array, Events]:
+        view = self.view
+        (owner, node), time = self.walker.events(summary.events, owners)
+        if _LABELS in summary.columns:
+            keep = self._label_of[node] >= 0
+            known = self._label_of[node[keep]]
+            owner, time = owner[keep], np.maximum(time[keep], view.label_times[known])
+            values = label_columns(view.known.labels[known], self.state)
+        else:
+            values = _values(view.graph.x, node, tuple(c for c in summary.columns if c >= 0))
+        return owners, Events(owner, time, values, len(owners))
+
+    @cached_property
+    def _label_of(self) -> Array:
+        """Each node's position among the known labels, or -1."""
+        label = np.full(self.view.graph.num_nodes, -1, np.int32)
+        label[self.view.known.anchors[:, 0]] = np.arange(len(self.view.known))
+        return label
 
     def forget(self) -> None:
         """Free the running sums."""
-        self._events.clear()
+        self._kept.clear()
 
 
 def fit_relations(view: View, state: Arrays, clock: Clock) -> Arrays:
@@ -129,7 +144,7 @@ def fit_relations(view: View, state: Arrays, clock: Clock) -> Arrays:
         end = walker.end_type(kind, context + events)
         columns = candidates(end)
         if events:
-            size = len(walker.events(events, history.owners(context))[1])
+            size = history.extent(Summary(context, events, ()))[1]
             columns = (_COUNTS,) * is_counted + columns[
                 : max(_FEWEST_COLUMNS, _MOST_CELLS // (1 + size))
             ]

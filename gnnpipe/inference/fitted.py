@@ -11,6 +11,7 @@ from torch import Tensor
 from gnnpipe.augment.chain import Chain
 from gnnpipe.augment.new_nodes import follow_nodes
 from gnnpipe.config import Config
+from gnnpipe.console import in_chunks
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
@@ -142,8 +143,13 @@ def model_outputs(
     """Return [examples, outputs] for an encoded view, from a model in evaluation mode."""
     out = np.empty((len(view.examples), schema.labels.outputs), np.float32)
     with pipeline.runtime.computing():
-        for examples, batch in _batches(pipeline, chain, view, model.needs):
-            out[examples.ids] = model(batch)[0].cpu().numpy()
+        batches, done = _batches(pipeline, chain, view, model.needs), 0
+        # The chunks only show the progress.
+        for chunk in in_chunks("Scoring", len(out)):
+            while done < chunk.stop:
+                examples, batch = next(batches)
+                out[examples.ids] = model(batch)[0].cpu().numpy()
+                done += len(examples)
     return out
 
 

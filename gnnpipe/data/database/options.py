@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from gnnpipe.console import say
 from gnnpipe.data.database.times import read_span
 from gnnpipe.data.dataset import Request, Source
 from gnnpipe.data.tables.layout import HeaderClues
@@ -12,6 +13,8 @@ from gnnpipe.data.tables.reader import Reader
 from gnnpipe.data.tables.table import Table
 from gnnpipe.data.tables.values import Spelling
 from gnnpipe.errors import UserError
+
+_MANY_ROWS = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,8 @@ class DatabaseOptions(Source):
     def read(self, reader: Reader, source: Any, name: str) -> Table:
         """Read one file or frame. Its first row is its header, since links are found by name."""
         table = reader.read(source, name, HeaderClues(header=True), self.encoding)
+        if table.rows >= _MANY_ROWS:
+            say(f"  Read {table.rows:,} rows of {name}")
         if table.garbled:
             raise UserError(
                 f"{table.title} looks like UTF-8: as {self.encoding} it has '{table.garbled}'. Save "
