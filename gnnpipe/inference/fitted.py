@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.augment.new_nodes import follow_nodes
 from gnnpipe.config import Config
 from gnnpipe.console import in_chunks
@@ -105,8 +106,15 @@ class FittedModel:
 
     @torch.no_grad()
     def node_embeddings(self, view: View, time: float = np.inf) -> Tensor:
-        """Return the encoder's output for each node: as of `time`, or its own if it is an example."""
+        """Return the encoder's output for each node: as of `time`, or its own if it is an example.
+
+        Relational history describes only the examples, so with it the other nodes get zeros.
+        """
         graph, is_graph = view.graph, view.level == "graph"
+        if is_relational(view):
+            found = np.zeros((graph.num_nodes, self.model.encoder.width), np.float32)
+            found[view.examples.anchors[:, 0]] = self.example_embeddings(view)
+            return torch.from_numpy(found)
         ids = np.flatnonzero(graph.sizes) if is_graph else np.arange(graph.num_nodes)
         times = None
         if view.history is not None:

@@ -162,6 +162,17 @@ def test_a_column_that_nearly_gives_the_label_away_is_questioned():
     ]
 
 
+def test_a_link_that_gives_the_label_away_is_questioned():
+    tables = shop()
+    tables["states"] = pd.DataFrame({"state_id": [0, 1], "refunded": ["no", "yes"]})
+    tables["orders"]["state_id"] = tables["orders"]["returned"].astype(int)
+    source = write(tables)
+    with pytest.raises(UserError, match="orders.state_id explains 100%"):
+        load(source, RETURNS)
+    found = relations_of(load(source, RETURNS, "dataset.ignore=[orders.state_id]"))
+    assert list(found) == ["orders.customer_id.customers"]
+
+
 @pytest.mark.parametrize(
     ("cells", "offset", "expected"),
     [
@@ -173,6 +184,7 @@ def test_a_column_that_nearly_gives_the_label_away_is_questioned():
             "",
             ["2020-02-29 23:00", "2020-03-01 03:00"],
         ),
+        ([20200229, 20211231], "", ["2020-02-29", "2021-12-31"]),
         ([1600000000, 1600000060], "", ["2020-09-13 12:26:40", "2020-09-13 12:27:40"]),
     ],
 )

@@ -44,9 +44,13 @@ def choose_columns(database: Database) -> Chosen:
         table, reader = database.tables[name], _reader(database, name)
         structure, listed = database.structure_columns(name), list(map(table.require, own.features))
         skipped = structure | set(map(table.require, own.ignore))
+        # Listing a link only answers the question that `question_giveaways` asks about it.
+        listed = [
+            c for c in listed if [c] not in ([*map(table.require, k.column)] for k in own.links)
+        ]
         if both := sorted(skipped & set(listed)):
             raise UserError(
-                f"{name}.{table.names[both[0]]} is listed in features, and is a key, link, time, "
+                f"{name}.{table.names[both[0]]} is listed in features, and is a key, time, "
                 "label or ignored column. Take it out of features."
             )
         others = [c for c in range(len(table.names)) if c not in (*skipped, *listed)]
@@ -103,7 +107,9 @@ def show_columns(database: Database, chosen: Chosen) -> None:
         say("  To keep such a column, list it in dataset.features, as TABLE.COLUMN.")
 
 
-def question_giveaways(name: str, features: list[Feature], labels: Array) -> None:
+def question_giveaways(
+    database: Database, name: str, features: list[Feature], labels: Array
+) -> None:
     """Refuse a column of the label's own row that nearly predicts it alone, unless the user listed it."""
     rows = np.flatnonzero(labels != "" if labels.dtype.kind == "U" else ~np.isnan(labels))
     if len(rows := rows[:: 1 + len(rows) // _MOST_ROWS]) < _FEWEST_ROWS:
@@ -112,10 +118,19 @@ def question_giveaways(name: str, features: list[Feature], labels: Array) -> Non
     if labels.dtype.kind == "U":
         classes, counts = np.unique(labels[rows], return_counts=True)
         targets = [1.0 * (labels[rows] == c) for c in classes[(-counts).argsort()[:_MOST_CLASSES]]]
-    shares = {}
-    for column, x in (feature for feature in features if not feature[0].trusted):
-        groups = grouped(as_one_value((column, x[rows])), column.is_numeric)
-        shares[column.name] = np.mean([explained(groups, target) for target in targets])
+    groups = {
+        column.name: grouped(as_one_value((column, x[rows])), column.is_numeric)
+        for column, x in features
+        if not column.trusted
+    }
+    own = database.schema[name]
+    for link in own.links:
+        # A link to a table of statuses is as good as a column with the status.
+        if link.name not in own.features and not (
+            link.column[1:] or database.schema[link.table].is_dated
+        ):
+            groups[link.name] = grouped(database.parents(name, link)[rows], is_numeric=False)
+    shares = {column: np.mean([explained(groups[column], t) for t in targets]) for column in groups}
     if found := [column for column, share in shares.items() if share > _TOO_GOOD]:
         told = ", ".join(f"{name}.{column} explains {shares[column]:.0%}" for column in found)
         names = ",".join(f"{name}.{column}" for column in found)

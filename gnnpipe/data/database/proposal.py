@@ -64,19 +64,19 @@ def propose_time_from(tables: Tables, schema: DatabaseSchema) -> None:
             parent = Key.of(tables[link.table], link.key or schema[link.table].key)
             share = Key.of(tables[name], link.column).matches(parent)[1] / max(parent.table.rows, 1)
             notes = schema[name].notes
-            if share >= _UNNAMED_MATCH and not others:
+            # Items are made with their order, but orders are not made with their customer.
+            is_event = any(each.table != link.table for each in schema[link.table].links)
+            if share >= _UNNAMED_MATCH and is_event and not others:
                 schema[name].time_from = link.column
                 notes.append(
                     f"Check that these rows are made together with their row of {link.table}."
                 )
                 continue
-            doubt = (
-                "they point to several dated rows"
-                if others
-                else f"{share:.0%} of {link.table} have one"
+            notes.append(
+                f"Left out: the rows have no time, and {share:.0%} of {link.table} have some."
             )
             notes.append(
-                f"Left out: the rows have no time, and {doubt}. If they are made together, add:"
+                "Name their time or, if they are made together with the row they point to, add:"
             )
             notes += [f"time_from: {spelled(each.column)}" for each in (link, *others)]
 
@@ -195,6 +195,8 @@ def _set_time(name: str, table: Table, own: TableSchema) -> None:
     named = [column for column in plain if re.fullmatch(usual, plain[column])]
     found = [column for column in named if column in dates]
     found = found or [c for c in named if _holds_numbers(table, c, r"\d{9,10}(\d{3}|\.\d+)?")]
+    # Reading such a column explains what is wrong with it, which beats a table with no time.
+    found = found or [c for c in named if "date" in plain[c] and glance(table, c)]
     # Only a row that points to another is an event, whose one date or year is when it happened.
     if not found and any(link.table != name for link in own.links):
         years = [c for c in plain if re.fullmatch(f"(year|season){_KEY_WORD}?", plain[c])]

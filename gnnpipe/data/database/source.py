@@ -45,6 +45,8 @@ class DatabaseSource(DatabaseOptions):
         self.check()
         with self._opened() as (reader, tables, schema):
             database, label = self._settled(tables, schema)
+            if label is not None:
+                refuse_undated_labels(database.schema, label[0])
             listed = None
             if self.examples is not None and self.request.at is None:
                 listed = self.read(reader, self.examples, "examples")
@@ -153,7 +155,6 @@ class DatabaseSource(DatabaseOptions):
             schema = without_undated_events(schema, label[0] if label else self.entity)
             if label is not None:
                 schema[label[0]].ignore.append(label[1])
-                refuse_undated_labels(schema, label[0])
         spellings = {name: self.spelling(name) for name in (*schema, EXAMPLES)}
         return Database(tables, schema, spellings), label
 
@@ -174,7 +175,9 @@ class DatabaseSource(DatabaseOptions):
         chosen = columns.choose_columns(database)
         columns.show_columns(database, chosen)
         if self.entity is None and found.labels is not None:
-            columns.question_giveaways(found.table, chosen.features[found.table], found.labels)
+            columns.question_giveaways(
+                database, found.table, chosen.features[found.table], found.labels
+            )
         return chosen
 
 

@@ -41,7 +41,7 @@ def year_starts(years: Array) -> Array:
 
 
 def read_times(table: Table, column: int, spelling: Spelling) -> Array:
-    """Return each row's time, or NaN. A year means its last second, and other numbers Unix time."""
+    """Return each row's time, or NaN. A number is a year (its last second), YYYYMMDD or Unix time."""
     if (seconds := _iso_times(table, column)) is not None:
         return seconds
     values = spelling.read(table, column)
@@ -50,6 +50,12 @@ def read_times(table: Table, column: int, spelling: Spelling) -> Array:
     numbers = values.numbers
     if are_years(numbers):
         return year_starts(numbers + 1) - 1
+    if (np.isnan(numbers) | ((numbers >= 1e7) & (numbers < 3e7))).all():
+        days = pd.to_datetime(
+            pd.Series(numbers).astype("Int64").astype(str), format="%Y%m%d", errors="coerce"
+        )
+        if np.array_equal(days.isna(), np.isnan(numbers)):
+            return (days - pd.Timestamp(0).as_unit("s")).dt.total_seconds().to_numpy()
     for unit in (1, 1000):
         if looks_like_unix_time(numbers[~np.isnan(numbers)] / unit):
             return numbers / unit
