@@ -121,8 +121,9 @@ class Predictor:
         if level == "graph":
             totals = incidence(graph.graph_of, len(graph.sizes)) @ h
             h = (totals / graph.sizes.clip(min=1)[:, None]).astype(np.float32)
-        ids = output.id_columns(self.dataset, np.arange(len(h))[:, None], level)
-        table = pd.concat([ids, pd.DataFrame(h).add_prefix("embedding_")], axis=1)
+        shown = np.arange(len(h)) if self.dataset.nodes is None else self.dataset.nodes
+        ids = output.id_columns(self.dataset, shown[:, None], level)
+        table = pd.concat([ids, pd.DataFrame(h[shown]).add_prefix("embedding_")], axis=1)
         return output.in_row_order(table, None if self.task.scores_pairs else self.dataset.rows)
 
     def top_links(self, count: int, part: Stage | None = None) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """`gnnpipe inspect`: prints statistics of the data, and what `auto` would choose."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from gnnpipe.data.schema import Labels
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph, distinct
 from gnnpipe.graph.algorithms.simple import incoming
-from gnnpipe.lazy import count_nonzero
+from gnnpipe.lazy import Matrix, count_nonzero
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.runs import display
 from gnnpipe.tasks.view import View
@@ -42,7 +43,9 @@ def inspect(config: Config, output: Any = None) -> None:
     choices, reasons = pipeline.choose_model(training, schema, is_sampled)
     hidden, layers = (with_choices(config, choices)["encoder"][key] for key in ("hidden", "layers"))
     megabytes = full_batch_bytes(training.graph, hidden, layers) / 1e6
-    facts = _structure(dataset.graph) | _labels(training, objective.labels)
+    facts = _structure(
+        dataset.graph, training.graph.x if dataset.tables else dataset.graph.x
+    ) | _labels(training, objective.labels)
     facts["Memory"] = f"about {megabytes:,.0f} MB for a full batch at {layers} x {hidden}"
     table = Table(show_header=False, box=None)
     for row in facts.items():
@@ -84,15 +87,16 @@ def _inspect_schema(section: Config, output: Path | None) -> None:
         say(f"Wrote {output}. Check it, and then train with dataset.schema={output}")
 
 
-def _structure(graph: Graph) -> dict[str, str]:
+def _structure(graph: Graph, x: Matrix) -> dict[str, str]:
     degree = np.bincount(graph.edges.ravel(), minlength=graph.num_nodes)
     count, component = connected_components(incoming(graph), directed=False)
     loops = np.count_nonzero(graph.edges[:, 0] == graph.edges[:, 1])
-    repeats = graph.num_edges - len(distinct(graph.pair_keys(graph.edges)))
-    filled = count_nonzero(graph.x)
-    on_nodes = (
-        f"{graph.x.shape[1]:,} on nodes, {filled / max(1, np.prod(graph.x.shape)):.1%} filled"
-    )
+    keys = graph.pair_keys(graph.edges)
+    if graph.types is not None and graph.edge_type is not None:
+        keys = replace(graph, directed=True).pair_keys(graph.edges)
+        keys = keys * len(graph.types.relations) + graph.edge_type
+    repeats = graph.num_edges - len(distinct(keys))
+    on_nodes = f"{x.shape[1]:,} on nodes, {count_nonzero(x) / max(1, np.prod(x.shape)):.1%} filled"
     facts = {
         "Degree": f"mean {degree.mean():.1f}, median {np.median(degree):g}, largest {degree.max():,}",
         "Components": f"{count:,}; the largest has {np.bincount(component).max():,} nodes",
