@@ -98,7 +98,7 @@ def test_windows_end_with_the_data_and_before_the_next_part():
 )
 def test_an_outcome_is_one_aggregate_and_touches_no_file(text):
     Path("own.csv").write_text("x\n1\n")
-    with pytest.raises(UserError, match="dataset.outcome=.* cannot be used"):
+    with pytest.raises(UserError, match=r"dataset.outcome=.* cannot be used"):
         Outcome(text).labels("t", lambda name: pd.Series([1.0]), np.array([0]), np.array([1]))
     assert not Path("written.csv").exists()
 

@@ -114,7 +114,7 @@ def test_an_unclear_time_is_asked_about():
     tables = travel()
     tables["flights"] = tables["flights"].assign(created_at="2023-12-01")
     source = write(tables)
-    with pytest.raises(UserError, match="Which column says when.*'date', 'created_at'"):
+    with pytest.raises(UserError, match=r"Which column says when.*'date', 'created_at'"):
         load(source, "dataset.label=flights.late")
     assert inspected(source)["flights"]["time"] == "???"
     with pytest.raises(UserError, match=r"flights has a \?\?\?"):
@@ -167,7 +167,7 @@ def test_a_link_that_gives_the_label_away_is_questioned():
     tables["states"] = pd.DataFrame({"state_id": [0, 1], "refunded": ["no", "yes"]})
     tables["orders"]["state_id"] = tables["orders"]["returned"].astype(int)
     source = write(tables)
-    with pytest.raises(UserError, match="orders.state_id explains 100%"):
+    with pytest.raises(UserError, match=r"orders.state_id explains 100%"):
         load(source, RETURNS)
     found = relations_of(load(source, RETURNS, "dataset.ignore=[orders.state_id]"))
     assert list(found) == ["orders.customer_id.customers"]

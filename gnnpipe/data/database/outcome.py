@@ -109,7 +109,8 @@ class Outcome:
 @cache
 def _changing_functions() -> set[str]:
     """Return the functions that read or change something other than their arguments."""
-    query = "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(stability != 'CONSISTENT')"
+    query = "SELECT function_name FROM duckdb_functions() GROUP BY 1 "
+    query += "HAVING bool_and(stability != 'CONSISTENT')"
     with duckdb.connect(config=_SANDBOX) as sandbox:
         found = {name for (name,) in sandbox.execute(query).fetchall()}
     return found | {"current_setting", "getenv", "getvariable"}
