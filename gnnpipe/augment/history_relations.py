@@ -161,7 +161,7 @@ def fit_relations(view: View, state: Arrays, clock: Clock) -> Arrays:
     def is_basic(context: Path, events: Path, column: int) -> bool:
         return not context and (not events or (len(events) == 1 and column == _COUNTS))
 
-    ranked = [entry for strength, *entry in sorted(scored, key=lambda e: -e[0]) if strength > 0]
+    ranked = [entry[1:] for entry in sorted(scored, key=lambda entry: -entry[0]) if entry[0] > 0]
     kept = [e for e in ranked if is_basic(*e)] + [e for e in ranked if not is_basic(*e)][:_KEPT]
     rows = [[*_padded(c, CONTEXT_STEPS), *_padded(e, EVENT_STEPS), column] for c, e, column in kept]
     return {

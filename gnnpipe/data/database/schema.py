@@ -55,7 +55,7 @@ class TableSchema(BaseModel, extra="forbid"):
     undated: bool = False
     ignore: Columns = []
     features: Columns = []
-    notes: list[str] = Field([], exclude=True)
+    notes: list[str] = Field(default=[], exclude=True)
 
     @property
     def is_dated(self) -> bool:
