@@ -90,7 +90,7 @@ class EntityEvents:
         table, spelling = self.database.tables[self.table], self.database.spellings[self.table]
         values = spelling.read(table, column := table.require(name))
         if values.kind == "text":
-            return pd.Series(np.append(values.texts, None)[values.codes], dtype="string")
+            return pd.Series(np.array([*values.texts, None], object)[values.codes], dtype="string")
         if values.kind == "date":
             return pd.Series(pd.to_datetime(read_times(table, column, spelling), unit="s"))
         return pd.Series(values.numbers).astype(

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,11 @@ import scipy.sparse as sp
 
 from gnnpipe.data.database.database import Database
 from gnnpipe.data.database.times import DAY, are_years, year_starts
-from gnnpipe.data.tables.columns import Feature
+from gnnpipe.data.schema import Column
 from gnnpipe.hints import Array
+
+# A column with its values in memory: [rows, 1] numbers, or a sparse matrix of categories or words.
+Feature = tuple[Column, Any]
 
 _LATE_SHARE = 0.01
 _COUNTER_CORRELATION, _STATUS_SHARE, _SAME_GAPS = 0.8, 0.5, 0.8
@@ -98,7 +102,7 @@ def _as_dates(feature: Feature) -> Array | None:
     return year_starts(x[:, 0]) if is_year else None
 
 
-def _is_empty(x: Array) -> Array:
+def _is_empty(x: Any) -> Array:
     return np.diff(x.indptr) == 0 if sp.issparse(x) else np.isnan(x[:, 0])
 
 
