@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.augment.chain import Chain
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.augment.new_nodes import follow_nodes
 from gnnpipe.config import Config
+from gnnpipe.console import in_chunks
 from gnnpipe.data.dataset import Dataset, Request
 from gnnpipe.data.schema import Schema
 from gnnpipe.errors import UserError
@@ -70,6 +72,7 @@ class FittedModel:
             row_ids=True,
             arrays=self.trained_on["read_options"].get("arrays", {}),
             format1=self.trained_on["format"] == 1,
+            database=options.get("database", {}),
         )
 
     def checked(self, dataset: Dataset, has_same_nodes: bool) -> Dataset:
@@ -103,8 +106,15 @@ class FittedModel:
 
     @torch.no_grad()
     def node_embeddings(self, view: View, time: float = np.inf) -> Tensor:
-        """Return the encoder's output for each node: as of `time`, or its own if it is an example."""
+        """Return the encoder's output for each node: as of `time`, or its own if it is an example.
+
+        Relational history describes only the examples, so with it the other nodes get zeros.
+        """
         graph, is_graph = view.graph, view.level == "graph"
+        if is_relational(view):
+            found = np.zeros((graph.num_nodes, self.model.encoder.width), np.float32)
+            found[view.examples.anchors[:, 0]] = self.example_embeddings(view)
+            return torch.from_numpy(found)
         ids = np.flatnonzero(graph.sizes) if is_graph else np.arange(graph.num_nodes)
         times = None
         if view.history is not None:
@@ -122,6 +132,17 @@ class FittedModel:
                     out[own] = h if batch.anchors is None else h[batch.anchors[:, 0]]
         return out
 
+    @torch.no_grad()
+    def example_embeddings(self, view: View) -> Array:
+        """Return the encoder's output for the node of each example of a timed view."""
+        out = np.empty((len(view.examples), self.model.encoder.width), np.float32)
+        with self.pipeline.runtime.computing():
+            for examples, batch in _batches(self.pipeline, self.chain, view, self.model.needs):
+                assert batch.anchors is not None
+                h = self.model.encoder(batch.x, batch.blocks)
+                out[examples.ids] = h[batch.anchors[:, 0]].cpu().numpy()
+        return out
+
 
 @torch.no_grad()
 def model_outputs(
@@ -130,8 +151,13 @@ def model_outputs(
     """Return [examples, outputs] for an encoded view, from a model in evaluation mode."""
     out = np.empty((len(view.examples), schema.labels.outputs), np.float32)
     with pipeline.runtime.computing():
-        for examples, batch in _batches(pipeline, chain, view, model.needs):
-            out[examples.ids] = model(batch)[0].cpu().numpy()
+        batches, done = _batches(pipeline, chain, view, model.needs), 0
+        # The chunks only show the progress.
+        for chunk in in_chunks("Scoring", len(out)):
+            while done < chunk.stop:
+                examples, batch = next(batches)
+                out[examples.ids] = model(batch)[0].cpu().numpy()
+                done += len(examples)
     return out
 
 

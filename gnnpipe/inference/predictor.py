@@ -110,14 +110,20 @@ class Predictor:
 
     def embeddings(self) -> pd.DataFrame:
         """Return those of the nodes or, for task=graph, the mean of each graph's."""
+        if self.dataset.nodes is not None and self.visibility.is_timed:
+            view = self._view(np.arange(len(self.dataset.nodes)))
+            ids = output.id_columns(self.dataset, view.examples.anchors, "node")
+            values = pd.DataFrame(self.fitted.example_embeddings(view)).add_prefix("embedding_")
+            return output.in_row_order(pd.concat([ids, values], axis=1), self.dataset.rows)
         view = self._view()
         h, graph = self.fitted.node_embeddings(view).cpu().numpy(), view.graph
         level: Level = "graph" if self.task.level == "graph" else "node"
         if level == "graph":
             totals = incidence(graph.graph_of, len(graph.sizes)) @ h
             h = (totals / graph.sizes.clip(min=1)[:, None]).astype(np.float32)
-        ids = output.id_columns(self.dataset, np.arange(len(h))[:, None], level)
-        table = pd.concat([ids, pd.DataFrame(h).add_prefix("embedding_")], axis=1)
+        shown = np.arange(len(h)) if self.dataset.nodes is None else self.dataset.nodes
+        ids = output.id_columns(self.dataset, shown[:, None], level)
+        table = pd.concat([ids, pd.DataFrame(h[shown]).add_prefix("embedding_")], axis=1)
         return output.in_row_order(table, None if self.task.scores_pairs else self.dataset.rows)
 
     def top_links(self, count: int, part: Stage | None = None) -> pd.DataFrame:
