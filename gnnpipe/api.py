@@ -107,5 +107,7 @@ def _take_data(options: dict[str, Any], choose: bool) -> Any:
         return given
     frames = {key: value for key, value in given.items() if _is_frame(value)}
     name = {"name": "table"} if choose and "edges" in given else {}
+    if isinstance(given.get("path"), dict):
+        frames["path"], name = given["path"], {"name": "database"} if choose else {}
     options["dataset"] = name | given | dict.fromkeys(frames, config.IN_MEMORY)
     return frames or None

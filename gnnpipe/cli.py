@@ -29,15 +29,16 @@ def _train(arguments: list[str]) -> None:
 
 
 def _inspect(arguments: list[str]) -> None:
-    """Describe a dataset, and recommend a chain of augmentations."""
-    composed = config.compose(arguments)
+    """Describe a dataset and recommend augmentations. output=FILE writes a database's schema."""
+    own, others = config.command_options("inspect", arguments)
+    composed = config.compose(others)
     from gnnpipe.runs.inspect import inspect
 
-    inspect(composed)
+    inspect(composed, **own)
 
 
 def _predict(arguments: list[str]) -> None:
-    """Write a run's predictions: run_dir=DIR output=FILE [dataset.*= pairs= top_k= threshold=]."""
+    """Write a run's predictions: run_dir=DIR output=FILE [dataset.*= pairs= top_k= threshold= at=]."""
     config.command_options("predict", arguments)
     from gnnpipe.runs.predict import predict
 

@@ -139,6 +139,7 @@ class Pipeline:
             cache=self.cache,
             scaffolds="scaffold" in (self.setting.by, column),
             row_ids=self.setting.path is not None,
+            target=self.task.target,
         )
         section, store = self.config["dataset"], Store(self.options.data_dir, self.cache)
         read = partial(read_dataset, section, source, request, store)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch_geometric import datasets
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 
@@ -24,6 +24,10 @@ def public(pyg_class: str, name: str, **options: Any) -> Any:
     if len(graphs) > 1:
         return [graph.clone() for graph in graphs]
     graph = graphs[0]
+    if isinstance(graph, HeteroData):
+        for nodes in (store for store in graph.node_stores if "y" in store):
+            with_masks(nodes, 0.24, 0.06)
+        return graph
     if "train_mask" not in graph or graph.train_mask.dim() > 1:
         graph.y = graph.y.clamp(min=0)
         graph = with_masks(graph, 0.6, 0.2)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers import epochs
-from torch_geometric.data import Data
+from peers import epochs, typed
+from torch_geometric.data import Data, HeteroData
 from workloads import WORKLOADS, Workload
 
 Measure = dict[str, float]
@@ -28,7 +28,9 @@ def time_gnnpipe(job: Workload, data: Any, device: str, options: list[str]) -> l
     import gnnpipe
 
     keys = ("layers", "hidden", "norm", "dropout", "input_dropout", "residual")
-    keys += {"gat": ("heads",), "gatv2": ("heads",), "sage": ("aggr",)}.get(job.conv, ())  # type: ignore[assignment]
+    keys += {"gat": ("heads",), "gatv2": ("heads",), "sage": ("aggr",), "hgt": ("heads",)}.get(
+        job.conv, ()
+    )  # type: ignore[assignment]
     encoder = {"name": job.conv} | {key: getattr(job, key) for key in keys}
     step = "neighbor_sampling" if job.fanouts else job.augment
     options = [*options, f"augment=[{step or ''}]", "scheduler=none", "optimizer.lr=0.003"]
@@ -66,7 +68,8 @@ def time_peer(job: Workload, data: Any, device: str, way: str) -> list[float]:
         raise TimeoutError(f"compiling took over {_COMPILE_SECONDS} s")
 
     warnings.simplefilter("ignore")
-    epoch, seconds = getattr(epochs, job.task)(job, data, way, device), list[float]()
+    peers = typed if isinstance(data, HeteroData) else epochs
+    epoch, seconds = getattr(peers, job.task)(job, data, way, device), list[float]()
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(_COMPILE_SECONDS * (way == "compiled"))
     try:
@@ -81,7 +84,8 @@ def time_peer(job: Workload, data: Any, device: str, way: str) -> list[float]:
 
 def measure(name: str, path: str, device: str, way: str, *options: str) -> Measure:
     torch.manual_seed(0)
-    job, items = WORKLOADS[name], [Data(**item) for item in torch.load(path)]
+    job, saved = WORKLOADS[name], torch.load(path)
+    items = [(HeteroData if "_global_store" in item else Data).from_dict(item) for item in saved]
     data = items if len(items) > 1 else items[0]
     steps = (
         math.ceil(int(items[0].train_mask.sum()) / job.batch_size)

@@ -41,6 +41,7 @@ cora = partial(public, "Planetoid", "Cora")
 arxiv_like = partial(power_law, 169_343, 1_170_000, 128, 40, (0.54, 0.18))
 # Five training batches make an epoch.
 products_like = partial(power_law, 500_000, 6_000_000, 100, 47, (0.01, 0.002, 0.002))
+dblp = partial(public, "HGBDataset", "dblp")
 facebook = partial(edge_list, "FACEBOOK_EDGES")
 plain = partial(Workload, head="identity")
 batched = partial(Workload, task="graph", conv="gin", dropout=0, batch_size=32)
@@ -75,6 +76,10 @@ TARGETS = {
         tuned=EDGE_INDEX,
     ),
     "S8": Workload("facebook_combined links, GCN 2x64, dot", facebook, "link", head="dot"),
+    "H1": Workload("HGB's DBLP, SAGE 3x128 by `to_hetero`", dblp, "node", "sage", 3, 128),
+    "H2": Workload(
+        "The same, HGT with 4 heads", dblp, "node", "hgt", 3, 128, tuned=EDGE_INDEX, heads=4
+    ),
 }
 
 _cora_like = partial(power_law, 2708, 5400, 1433, 7, (0.05, 0.18), 0.4, filled=0.013)

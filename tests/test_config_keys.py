@@ -43,8 +43,14 @@ NAMES = {
     "LINKS": "task=link dataset.nodes=80 dataset.features=4",
     "MOLECULES": "task=graph dataset=molecules dataset.path=molecules.csv dataset.label=y",
 }
+NAMES["VISITS"] = "dataset=database dataset.path=shop"
+NAMES["OUTCOME"] = (
+    f"{NAMES['VISITS']} dataset.entity=nodes dataset.events=visits dataset.horizon=30d "
+    "dataset.outcome=\"'count(*)=0'\""
+)
 NAMES["RING"] = f"dataset=custom dataset._target_={__name__}.ring"
 NAMES["TIMED"] = f"{NAMES['TABLE']} dataset.time=day split.ratios=[0.4,0.3,0.3]"
+NAMES["SHOP"] = "dataset=custom dataset._target_=tests.typed.shop.shop"
 MLP = "head.hidden=5 head.layers=3 head.dropout=0.4"
 
 # Each argument changes the data, split, weights or scores.
@@ -67,6 +73,11 @@ NODES encoder=gat -> encoder.heads=2 encoder.attention_dropout=0.5
 NODES encoder=gatv2 -> encoder.heads=2 encoder.attention_dropout=0.5
 NODES encoder=gin -> encoder.train_eps=true
 NODES encoder=sage -> encoder.aggr=sum
+SHOP encoder=rgcn -> encoder.aggr=sum encoder.bases=2
+TABLE -> dataset.edge_type=w
+TABLE task.target=t dataset.node_type=part -> task.target=u
+SHOP encoder=hgt -> encoder.heads=2
+SHOP task=link task.target=buys -> task.target=views
 NODES head=mlp -> {MLP}
 NODES optimizer=adamw -> optimizer.lr=0.1 optimizer.weight_decay=0.5
 NODES optimizer=sgd -> optimizer.lr=0.01 optimizer.weight_decay=0.5 optimizer.momentum=0.1
@@ -124,6 +135,12 @@ TIMED -> split.history=frozen split.latest=[1]
 FILE -> dataset.label=z dataset.directed=true dataset.weight=w dataset.missing=[b]
 FILE -> dataset.time=t dataset.node_time=t dataset.features=[size] dataset.ignore=[size]
 FILE dataset.time=t -> dataset.edge_time=w dataset.label_delay=3
+VISITS dataset.label=visits.w -> dataset.label=visits.fee dataset.label_delay=9d dataset.missing=[1]
+VISITS dataset.label=visits.w -> dataset.schema=shop.yaml dataset.ignore=[nodes.size] dataset.decimal=,
+OUTCOME -> dataset.outcome='count(*)>1' dataset.horizon=40d dataset.active=60d
+OUTCOME -> dataset.features=[nodes.last_day]
+OUTCOME -> dataset.cutoffs=[2024-03-01,2024-05-01,2024-07-01]
+OUTCOME split.ratios=[0.4,0.3,0.3] -> dataset.examples=examples.csv
 MOLECULES dataset.smiles=smiles -> dataset.smiles=other dataset.label=z dataset.missing=[b]
 MOLECULES dataset.smiles=smiles dataset.label=amount objective=regression dataset.decimal=. \
     -> dataset.decimal=,
@@ -143,9 +160,14 @@ NODES augment=[cycles] -> .budget=1
 NODES augment=[random_walk] -> .budget=1
 NODES augment=[two_hop] cache_gb=0 -> .budget=1
 TABLE -> dataset.nodes=edges.csv dataset.graph_id=part dataset.graphs=nodes.csv dataset.id=z
+TABLE -> dataset.node_type=part
+SHOP task=edge -> task.target=views
+SHOP augment=[featureless_id] -> .min_degree=1000
 TABLE -> dataset.header=false dataset.encoding=utf-16
 TABLE -> dataset.matrix=true dataset.text_model=no_model
 FILE -> dataset.path=graph.npz
+OUTCOME -> dataset.path=TOY dataset.entity=visits dataset.events=nodes dataset.encoding=utf-16
+OUTCOME -> dataset.day_first=false
 MOLECULES dataset.smiles=smiles -> dataset.sheet=all dataset.text_model=no_model
 MOLECULES dataset.smiles=smiles -> dataset.path=nodes.csv dataset.header=false dataset.encoding=utf-16
 """
@@ -204,7 +226,7 @@ train run_dir=foreign resume=true -> trust=true
 train -m NODES seed=0,1 -> run_dir=other
 train -m NODES run_dir=swept -> resume=true
 predict run_dir=run -> run_dir=foreign output=other.parquet fit=1 pairs=pairs.csv top_k=2
-predict run_dir=run -> embeddings=true quiet=true threshold=0.2 positive=1
+predict run_dir=run -> embeddings=true quiet=true threshold=0.2 positive=1 at=now
 predict run_dir=run top_k=2 -> part=val
 predict run_dir=foreign -> trust=true
 report run_dir=swept -> run_dir=nowhere output=other.html
@@ -286,6 +308,16 @@ def write_inputs():
     edges = edges.assign(w=rng.integers(1, 40, 240), day=days(240), paid=days(240))
     nodes["count"] = rng.integers(1, 9, count)
     nodes.to_csv("nodes.csv", index=False)
+    Path("shop").mkdir()
+    nodes[["id", "size", "day"]].rename(columns={"day": "last_day"}).to_csv(
+        "shop/nodes.csv", index=False
+    )
+    visits = edges[["source", "day"]].set_axis(["node_id", "date"], axis=1)
+    visits.assign(node_id=edges["other"]).to_csv("examples.csv", index=False)
+    visits.assign(w=edges["w"] % 3, fee=edges["other"] / 8).to_csv("shop/visits.csv", index=False)
+    Path("shop.yaml").write_text(
+        "{nodes: {key: id}, visits: {time: date, offset: 1d, links: [{column: node_id, table: nodes}]}}"
+    )
     cased = {
         "source": "n" + edges["source"].astype(str),
         "target": "N" + edges["target"].astype(str),

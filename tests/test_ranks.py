@@ -24,11 +24,15 @@ EXACT = (
 JOBS = {
     "graphs": "task=graph dataset.graphs=400 trainer.batch_size=29 objective.balance=true",
     "diffpool": "task=graph head=diffpool objective=multilabel trainer.batch_size=51",
+    "database": f"dataset=database dataset.path='{ROOT}/examples/shop' dataset.label=orders.returned"
+    " trainer.batch_size=2001",
     "nodes": "augment=[known_labels,drop_edge,neighbor_sampling] trainer.batch_size=301"
     " augment.neighbor_sampling.fanouts=[3,2]",
     "edges": "task=edge augment=[neighbor_sampling] trainer.batch_size=999 objective=regression",
     "links": "task=link augment=[neighbor_sampling] trainer.batch_size=999",
     "links in graphs": "task=link dataset=synthetic_graphs split=graph trainer.batch_size=33",
+    "typed": "dataset=custom dataset._target_=tests.typed.shop.shop augment=[neighbor_sampling]"
+    " trainer.batch_size=21 augment.neighbor_sampling.fanouts=[2]",
     "subgraphs": "augment=[subgraph_sampling] augment.subgraph_sampling.nodes=300",
 }
 REFUSED = {

@@ -6,6 +6,8 @@ src: null
 dst: null
 id: null
 graph_id: null
+node_type: null
+edge_type: null
 label: null
 time: null
 node_time: null

@@ -5,6 +5,7 @@ defaults:
 
 task:
   _target_: gnnpipe.tasks.edge.EdgeTask
+  target: null
 
 encoder:
   dropout: 0.2

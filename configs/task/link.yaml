@@ -4,6 +4,7 @@ defaults:
 
 task:
   _target_: gnnpipe.tasks.link.LinkTask
+  target: null
   supervision: fresh
   share: 0.3
   negatives: uniform

@@ -1,6 +1,7 @@
 # @package _global_
 task:
   _target_: gnnpipe.tasks.node.NodeTask
+  target: null
 
 encoder:
   hidden: auto

@@ -6,7 +6,9 @@ from typing import Any
 from gnnpipe.augment.chain import misfit
 from gnnpipe.augment.evidence import SMALL_EDGES, Evidence
 from gnnpipe.augment.footprint import full_batch_bytes, output_bytes
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.augment.robust_scale import badly_scaled
+from gnnpipe.augment.typed import featureless_types
 from gnnpipe.graph.algorithms import cycles
 from gnnpipe.graph.algorithms.simple import Simple
 from gnnpipe.hints import Positive
@@ -17,6 +19,8 @@ _SPARSE_DEGREE, _DENSE_DEGREE = 2.0, 200
 _QUICK_STEPS = 3e8
 _LARGE_GRAPH = 100
 _FEW_CLASSES = 100
+# With fewer edges a node, a type's embeddings only memorise the labels next to them.
+_ID_DEGREE = 10
 # Features are weak if they explain less than this share of the labels.
 _WEAK = 0.5
 
@@ -43,6 +47,8 @@ class Advisor:
         self, views: dict[Stage, View], fold: Fold, hidden: int, layers: int, evidence: Evidence
     ) -> list[Advice]:
         view = views["train"]
+        if is_relational(view):
+            return [Advice("history", "timed tables: counts, means and recency over each relation")]
         graph, single = view.graph, view.graph.num_graphs == 1
         degree = graph.num_entries / graph.num_nodes
         small, featureless = graph.num_edges <= SMALL_EDGES, graph.x.shape[1] == 0
@@ -53,18 +59,25 @@ class Advisor:
         advice = _features(views, fold, small) if featureless else _scaling(view)
         if view.recommends and not featureless and not misfit(views, fold, reads_edges=False):
             advice.append(Advice("node_id", "recommending: features miss most of who likes what"))
+        elif graph.types is not None and view.history is None:
+            advice += _for_types(views, fold)
         if view.history is not None:
             # A timed model reads only a few latest edges, so size and density do not matter.
             labels = _labels(view, evidence) if view.level != "link" and fold.sees_training else []
             reason = "timed data: counts, means and recency of what came before each example"
             return [*advice, *labels, Advice("history", reason, {"labels": bool(labels)})]
-        if degree < _SPARSE_DEGREE and (featureless or not small) and view.level != "link":
+        is_sparse = degree < _SPARSE_DEGREE and graph.types is None
+        if is_sparse and (featureless or not small) and view.level != "link":
             reason = f"too sparse: {degree:.1f} neighbours a node"
             wider = Advice("two_hop", reason, {"max_degree": 20, "budget": 1e12})
             advice.append(wider if single else Advice("virtual_node", reason))
         if view.level in ("node", "edge") and fold.sees_training:
             advice += _labels(view, evidence)
-        if evidence.can_probe and (why := _why_add(evidence, evidence.by_features_and_degree)):
+        if graph.types is not None:
+            # A mean over each relation hides how many neighbours there are.
+            if len(graph.types.featureless) == len(graph.types.nodes) and view.level != "link":
+                advice.append(Advice("degree", "no features: the number of neighbours"))
+        elif evidence.can_probe and (why := _why_add(evidence, evidence.by_features_and_degree)):
             advice.append(Advice("degree", why))
         if view.level == "graph" and graph.smiles is not None:
             rings = Advice("cycles", "molecules: rings, which message passing cannot count")
@@ -109,6 +122,20 @@ def _features(views: dict[Stage, View], fold: Fold, small: bool) -> list[Advice]
     return advice
 
 
+def _for_types(views: dict[Stage, View], fold: Fold) -> list[Advice]:
+    """Recommend features for the node types that have none."""
+    view = views["train"]
+    graph, advice = view.graph, []
+    assert graph.types is not None
+    min_degree = 0 if view.level == "link" else _ID_DEGREE
+    chosen = featureless_types(graph, min_degree)
+    if chosen and graph.num_graphs == 1 and not misfit(views, fold, reads_edges=False):
+        names = ", ".join(graph.types.nodes[k] for k in chosen)
+        reason = f"no features of {names}: each such node learns an embedding"
+        advice.append(Advice("featureless_id", reason, {"min_degree": min_degree}))
+    return advice
+
+
 def _scaling(view: View) -> list[Advice]:
     if count := int(badly_scaled(view.graph.x)["chosen"].sum()):
         return [Advice("robust_scale", f"{count:,} feature(s) are heavy-tailed or tiny")]
@@ -126,6 +153,10 @@ def _labels(view: View, evidence: Evidence) -> list[Advice]:
         return []
     if view.level == "edge":
         return [Advice("known_labels", "an edge is much like the others at its ends")]
+    if view.graph.types is not None:
+        return [
+            Advice("known_labels", "typed graph: nodes that share a neighbour tend to be alike")
+        ]
     if evidence.can_probe and (why := _why_add(evidence, evidence.by_features_and_labels)):
         return [Advice("known_labels", why)]
     return []

@@ -11,6 +11,7 @@ from gnnpipe.augment.base import Augment, StepAugment
 from gnnpipe.augment.features import Degree
 from gnnpipe.augment.inputs import Layout, Rescale
 from gnnpipe.augment.snapshots import SNAPSHOTS_IN_TRAINING, apply_to_snapshot, snapshot_times
+from gnnpipe.augment.typed import check_keeps_types
 from gnnpipe.errors import UserError
 from gnnpipe.graph import Graph
 from gnnpipe.hints import Arrays
@@ -69,7 +70,8 @@ class Chain:
         graph = view.graph.without_times
         for name, augment in self.once.items():
             self.state[name] = augment.fit(graph)
-            graph = augment.apply(graph, self.state[name])
+            before, graph = graph, augment.apply(graph, self.state[name])
+            check_keeps_types(name, before, graph)
         self.state["_rescale"] |= self.rescale.fit_examples(view)
         self._augmented = {(view.graph, np.inf): graph} if view.history is None else {}
         if view.history is not None:

@@ -85,9 +85,9 @@ def _without_order(graph: Graph, pairs: Array, first: Array, second: Array) -> l
     """Combine the features of each pair's two ends, symmetrically if the graph is undirected."""
     if graph.directed:
         return [first, second]
-    if graph.node_type is None:
+    if graph.side is None:
         return [first + second, abs(first - second)]
-    sides = np.diff(graph.node_type[pairs])
+    sides = np.diff(graph.side[pairs])
     return [first + second, np.where(sides, (first - second) * sides, abs(first - second))]
 
 

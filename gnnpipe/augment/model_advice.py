@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gnnpipe.augment.evidence import SMALL_EDGES, Evidence
+from gnnpipe.augment.history_relations import is_relational
+from gnnpipe.augment.typed import farthest_type
 from gnnpipe.config import Config
 from gnnpipe.data.schema import Schema
 
@@ -16,6 +18,8 @@ _DENSE = 100
 _WIDE = 128
 # Weight decay for one label and inputs of unit length, and its upper limit.
 _DECAY, _MOST_DECAY = 0.15, 0.02
+# The same for the features of relational history.
+_SUMMARY_DECAY = 100
 _LEAST_DROPOUT, _MOST_DROPOUT = 0.5, 0.8
 # Up to this size, a wider model still trains in seconds.
 _SMALL_NODES, _FEW_EDGES = 25_000, 100_000
@@ -43,23 +47,45 @@ def advise_model(
     view = evidence.view
     if view.level == "graph":
         yield from _whole_graphs(evidence)
+    if view.graph.types is not None and view.level == "node" and view.history is None:
+        yield from _typed_nodes(evidence, config, is_sampled)
     if view.recommends and config["names"]["head"] in ("auto", "cosine"):
         yield from _recommending(evidence)
-    if view.history is None and not (view.level == "link" and view.graph.node_type is not None):
+    if view.history is None and not (view.level == "link" and view.graph.side is not None):
         if evidence.can_probe:
             yield from _few_labels(evidence)
             yield from () if is_sampled else _many_labels(evidence)
         if view.level == "edge":
             yield from _words_as_ids(schema)
         yield from _large_sums(evidence, config)
+    if is_relational(view):
+        yield from _many_summaries(evidence)
     if config["metric"] == "mae":
         yield ModelAdvice({"objective.loss": "l1"}, "it is what metric=mae measures")
+
+
+def _typed_nodes(evidence: Evidence, config: Config, is_sampled: bool) -> Iterator[ModelAdvice]:
+    name, hops = farthest_type(evidence.view.graph, evidence.view.examples.anchors[0, 0])
+    if hops > 1 and not is_sampled:
+        reason = f"'{name}' is {hops} hops away, and should have heard its own neighbours"
+        yield ModelAdvice({"encoder.layers": min(hops + 1, 4)}, reason)
+    if config["names"]["encoder"] == "hgt":
+        values = {"optimizer.weight_decay": 0.0, "optimizer.lr": 0.01}
+        yield ModelAdvice(values, "hgt starts slowly, and weight decay would flatten its attention")
 
 
 def _recommending(evidence: Evidence) -> Iterator[ModelAdvice]:
     yield ModelAdvice({"encoder.light": True}, "recommending: smoothed embeddings rank best")
     if evidence.view.graph.num_edges <= SMALL_EDGES:
         yield ModelAdvice({"encoder.hidden": 128}, "recommending: room for many tastes")
+
+
+def _many_summaries(evidence: Evidence) -> Iterator[ModelAdvice]:
+    decay = min(_SUMMARY_DECAY / len(evidence.view.examples), _MOST_DECAY)
+    yield ModelAdvice(
+        {"optimizer.lr": 0.003, "optimizer.weight_decay": float(f"{decay:.0e}")},
+        "timed tables: hundreds of history features soon overfit",
+    )
 
 
 def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
@@ -76,7 +102,8 @@ def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:
         f"few labels: {count:,} for {width:,} features",
     )
     graph = evidence.view.graph
-    if 10 * count <= graph.num_nodes <= _SMALL_NODES and graph.num_edges <= _FEW_EDGES:
+    is_small = graph.num_nodes <= _SMALL_NODES and graph.num_edges <= _FEW_EDGES
+    if is_small and 10 * count <= graph.num_nodes and graph.types is None:
         reason = f"only {count / graph.num_nodes:.0%} of the nodes have a label to learn from"
         yield ModelAdvice({"encoder.hidden": 256}, f"{reason}, and a wide model varies less")
     if dropout == _MOST_DROPOUT:

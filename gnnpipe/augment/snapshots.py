@@ -65,7 +65,9 @@ def apply_to_snapshot(augment: Augment, state: Arrays, graph: Graph, time: float
         edge_time[: past.num_edges] = past.complete_at
     x = loaded(augmented.x)
     old_x = _with_width(loaded(graph.x), x.shape[1])
-    node_type = node_time = edge_x = weight = pos = None
+    node_type = node_time = edge_x = weight = pos = edge_type = None
+    if augmented.edge_type is not None and later.edge_type is not None:
+        edge_type = np.append(augmented.edge_type, later.edge_type)
     if augmented.node_type is not None:
         old_type = (
             np.zeros(graph.num_nodes, np.int8) if graph.node_type is None else graph.node_type
@@ -89,6 +91,7 @@ def apply_to_snapshot(augment: Augment, state: Arrays, graph: Graph, time: float
         weight=weight,
         edge_x=edge_x,
         node_type=node_type,
+        edge_type=edge_type,
         node_time=node_time,
         pos=pos,
         edge_time=np.append(edge_time, later.complete_at),

@@ -23,7 +23,7 @@ from gnnpipe.errors import UserError, unknown
 
 # Stands in a saved config for data that was handed over in Python.
 IN_MEMORY = "<in memory>"
-FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features")
+FILE_KEYS = ("edges", "nodes", "graphs", "path", "node_features", "schema", "examples")
 # What may be set anew when a saved run is opened, besides its data.
 REOPENING_KEYS = ("data_dir", "cache_dir", "device", "map_gb")
 # These say what data means, whichever source holds it.

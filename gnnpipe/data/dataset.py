@@ -36,6 +36,8 @@ class Request:
         text_ids: When predicting: the id columns that held text in training.
         formats: When predicting: how each table's columns wrote numbers, dates and missing labels.
         classes: When predicting: the model's classes.
+        database: When predicting: the schema and the columns of training's database.
+        at: When predicting: the time as of which each entity of a database is an example.
         row_ids: Whether to read the id columns of each example's row.
         scaffolds: Whether the split reads molecules' scaffolds, which are slow to find.
         arrays: When predicting: what training chose in reading PyG data or an `.npz` file.
@@ -54,6 +56,8 @@ class Request:
     classes: tuple[Any, ...] | None = None
     row_ids: bool = False
     arrays: dict[str, Any] = field(default_factory=dict, hash=False)
+    database: dict[str, Any] = field(default_factory=dict, hash=False)
+    at: str | None = None
     format1: bool = False
     target: str | None = None
 
@@ -130,6 +134,7 @@ class Dataset:
     Attributes:
         labels: [examples] or [examples, targets]. A missing one is NaN, or empty text.
         whole_classes: Whether the source marks whole-number labels as classes.
+        most_classes: If set, numeric labels with more distinct values than this are amounts.
         time: When each example came to be.
         has_dates: Whether the times were written as dates. They are then seconds.
         label_delay: How long after its example a label is known, if the user said so.
@@ -152,6 +157,7 @@ class Dataset:
     graph: Graph
     labels: Array | None = None
     whole_classes: bool = False
+    most_classes: int | None = None
     time: Array | None = None
     has_dates: bool = False
     label_delay: float | None = None

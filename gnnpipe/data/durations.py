@@ -6,7 +6,7 @@ from gnnpipe.data.dataset import Dataset
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
 
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 # The years 1973 to 2286.
 _UNIX_TIMES = 1e8, 1e10
 
@@ -17,11 +17,11 @@ def looks_like_unix_time(time: Array) -> bool:
 
 def read_label_delay(given: object, dataset: Dataset) -> float:
     """Return the delay in the units of the dataset's times, which for dates are seconds."""
-    found = re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(_SECONDS)})?", str(given).lower())
+    found = re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(SECONDS)})?", str(given).lower())
     if found is None:
         raise UserError(
             f"dataset.label_delay={given} is not valid. Give a number of zero or more, with one of "
-            f"the units {', '.join(_SECONDS)} if the times are dates, as in 30d."
+            f"the units {', '.join(SECONDS)} if the times are dates, as in 30d."
         )
     if dataset.time is None:
         raise UserError("dataset.label_delay needs a time for each example. Set dataset.time.")
@@ -32,4 +32,4 @@ def read_label_delay(given: object, dataset: Dataset) -> float:
         raise UserError(
             "The times are plain numbers, so give dataset.label_delay as a number in their units."
         )
-    return amount * _SECONDS[unit or "s"]
+    return amount * SECONDS[unit or "s"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -151,13 +151,16 @@ class Graph:
     def neighbors(self) -> Neighbors:
         return sort_edges(self.edges, self.directed, self.num_nodes, self.cache)
 
-    @cached_property
+    @property
     def complete_at(self) -> Array:
         """When each edge and both of its ends exist. With no time at all, they always have."""
-        time = np.full(self.num_edges, -np.inf) if self.edge_time is None else self.edge_time
-        if self.node_time is None:
-            return time
-        return np.maximum(time, np.maximum(*self.node_time[self.edges.T]))
+        if "complete_at" not in self.timed_indexes:
+            time = np.full(self.num_edges, -np.inf) if self.edge_time is None else self.edge_time
+            if self.node_time is not None:
+                for ends in self.edges.T:
+                    time = np.maximum(time, self.node_time[ends])
+            self.timed_indexes["complete_at"] = time
+        return self.timed_indexes["complete_at"]
 
     @cached_property
     def _undated(self) -> Graph:
@@ -177,14 +180,24 @@ class Graph:
 
     def with_x(self, x: Matrix) -> Graph:
         """The same structure with other node features, sharing what has been derived from it."""
-        graph = replace(self, x=x)
+        return self.with_features(x, self.edge_x)
+
+    def with_features(self, x: Matrix, edge_x: Array | None) -> Graph:
+        """The same with other edge features too."""
+        graph = replace(self, x=x, edge_x=edge_x)
+        vars(graph)["timed_indexes"] = self.timed_indexes
         if "neighbors" in vars(self):
             vars(graph)["neighbors"] = self.neighbors
         return graph
 
+    @cached_property
+    def timed_indexes(self) -> dict[Any, Any]:
+        """What has been built from the edges and times alone, for all views of this structure."""
+        return {}
+
     def with_edge_columns(self, columns: Array) -> Graph:
         before = [] if self.edge_x is None else [self.edge_x]
-        return replace(self, edge_x=np.hstack([*before, columns], dtype=np.float32))
+        return self.with_features(self.x, np.hstack([*before, columns], dtype=np.float32))
 
     def both_ways(self) -> Graph:
         """A directed graph that carries the same messages."""

@@ -15,10 +15,11 @@ class Timeline:
     """
 
     def __init__(self, owner: Array, time: Array, num_owners: int) -> None:
-        by_time = time.argsort(kind="stable")
-        self.ptr, by_owner = group_by(owner.astype(np.int32).take(by_time), num_owners)
-        self.order = by_time.take(by_owner)
-        self.time = time.take(self.order).astype(np.float64, copy=False)
+        by_time = time.argsort(kind="stable").astype(np.int32)
+        self.ptr, by_owner = group_by(owner.astype(np.int32, copy=False)[by_time], num_owners)
+        self.order = by_time[by_owner]
+        del by_time, by_owner
+        self.time = time[self.order].astype(np.float64, copy=False)
 
     def stops(self, owners: Array, cutoffs: Array) -> Array:
         """Return the position after each owner's last event that is strictly before its cut-off."""

@@ -41,7 +41,10 @@ def id_columns(dataset: Dataset, anchors: Array, level: Level) -> pd.DataFrame:
         columns[names.title(part)] = _named(
             nodes, names.nodes, names.types.get(part, names.types.get("src"))
         )
-    if level == "node" and graph.node_type is not None:
+    if level == "node" and graph.types is not None:
+        if dataset.nodes is None:  # or else all have the target type
+            columns["node_type"] = np.array(graph.types.nodes)[graph.node_type][anchors[:, 0]]
+    elif level == "node" and graph.node_type is not None:
         side, ends = graph.node_type[anchors[:, 0]], ("src", "dst")
         if len({str(names.types.get(end)) for end in ends}) > 1:
             # Each side keeps the type of its own column.

@@ -15,6 +15,7 @@ from gnnpipe.config import Config
 from gnnpipe.config.arguments import as_text
 from gnnpipe.console import console, say
 from gnnpipe.data.dataset import Dataset
+from gnnpipe.data.typed import describe_types
 from gnnpipe.graph import Level
 from gnnpipe.pipeline import Prepared
 from gnnpipe.runs.result import (
@@ -42,13 +43,17 @@ _PARTED_TWINS = {
 
 def show_data(name: str, dataset: Dataset, level: Level) -> None:
     counts = dataset.describe()
-    kind = "directed" if dataset.graph.directed else "undirected"
+    kind = (
+        "typed" if dataset.graph.types else "directed" if dataset.graph.directed else "undirected"
+    )
     text = f"{counts['nodes']:,} nodes, {counts['edges']:,} {kind} edges, {counts['features']:,} features"
     if counts["graphs"] > 1:
         text = f"{counts['graphs']:,} graphs, {text}"
     if dataset.labels is not None and (missing := len(dataset.labels) - len(dataset.labelled)):
         text += f", {missing:,} {level}s without a label"
     say(f"Data: {text}" if name == "custom" else f"Data: {name}: {text}")
+    for line in describe_types(dataset):
+        say(f"  {line}")
 
 
 def show_device(device: torch.device, asked: str) -> None:
@@ -121,7 +126,7 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
     yield f"Each example sees only what came before it, and reads {read} edges of a node at each hop"
     if test.history.frozen_at < math.inf:
         yield "History is frozen at the start of the test part"
-    if task.level == "node" and not test.index.has_arrivals:
+    if test.history.node_examples and graph.types is None and not test.index.has_arrivals:
         yield (
             "No node arrives with an edge that it may hear, so the graph is of no use. If edges "
             "point from new nodes to old ones, set dataset.directed=false."

@@ -97,7 +97,9 @@ REFUSED = (
     Rule(
         "dataset.directed",
         lambda run: (
-            run["dataset.directed"] != run.dataset.graph.directed and run["names.dataset"] != "ogb"
+            run["dataset.directed"] != run.dataset.graph.directed
+            and run["names.dataset"] != "ogb"
+            and run.dataset.graph.types is None
         ),
         "this source fixes the direction of its edges. Remove it, or give the edges as "
         "dataset=table",
@@ -119,6 +121,14 @@ MOOT = (
         "dataset.id",
         lambda run: run["names.dataset"] == "table" and not run["dataset.nodes"],
         "it names a column of the node table, and dataset.nodes is not set",
+    ),
+    Rule(
+        "dataset.directed",
+        lambda run: (
+            (types := run.dataset.graph.types)
+            and all(r.source != r.target for r in types.relations)
+        ),
+        "it is for relations within one node type, and this graph has none",
     ),
     Rule(
         "split.folds",

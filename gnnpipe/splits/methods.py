@@ -157,12 +157,7 @@ class SplitMethod:
 
     def _by_column(self, items: SplitItems) -> list[Split]:
         ids = items.ids if items.same_as is None else np.arange(len(items.same_as))
-        values, index = np.unique(self._column(items)[ids], return_inverse=True)
-        names = [str(value).strip().lower().removesuffix(".0") for value in values]
-        parts = {**_PART_NAMES, "0": 0, "1": 1, "2": 2, **dict.fromkeys(_NO_PART, -1)}
-        if strange := [name for name in names if name not in parts]:
-            raise unknown(f"part in column '{self.column}',", strange[0], (*STAGES, "0", "1", "2"))
-        return [Split.from_parts(ids, np.array([parts[name] for name in names])[index])]
+        return [split_by_names(ids, self._column(items)[ids], self.column)]
 
     def _by_file(self, items: SplitItems) -> list[Split]:
         if self.path is None:
@@ -232,6 +227,16 @@ class SplitMethod:
         part = np.zeros(len(sizes), np.int8)
         part[taken[max(first, 0) :]], part[taken[max(second, 0) :]] = 1, 2
         return Split.from_parts(ids, part[rank])
+
+
+def split_by_names(ids: Array, cells: Array, column: str | None) -> Split:
+    """Return the split that a column gives by naming the part of each of `ids`."""
+    values, index = np.unique(cells, return_inverse=True)
+    names = [str(value).strip().lower().removesuffix(".0") for value in values]
+    parts = {**_PART_NAMES, "0": 0, "1": 1, "2": 2, **dict.fromkeys(_NO_PART, -1)}
+    if strange := [name for name in names if name not in parts]:
+        raise unknown(f"part in column '{column}',", strange[0], (*STAGES, "0", "1", "2"))
+    return Split.from_parts(ids, np.array([parts[name] for name in names])[index])
 
 
 def follows_time(split: Split, time: Array | None) -> bool:

@@ -1,5 +1,6 @@
 """What an example may see under a split by time: the graph and the labels before its cut-off."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from gnnpipe.graph.types import RelationSlots
 from gnnpipe.hints import Array
 from gnnpipe.ops.jit import kernel
 
-_MOST_ARRIVALS = 100
+_MOST_ARRIVALS, _CHUNK = 100, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,9 @@ class TemporalIndex:
     @cached_property
     def slots(self) -> RelationSlots:
         """The (row, relation) pairs of a typed graph."""
+        return self._shared(TemporalIndex._slots)
+
+    def _slots(self) -> RelationSlots:
         types, node_type = self.graph.types, self.graph.node_type
         assert types is not None and node_type is not None  # noqa: PT018
         return RelationSlots(types, np.resize(node_type, self.num_rows))
@@ -127,10 +131,27 @@ class TemporalIndex:
     @cached_property
     def by_relation(self) -> tuple[Timeline, Array, Array]:
         """The same as `incoming`, with one of `slots` as the owner of each edge."""
-        found = self._edges(ends=(0, 1), loops_once=True)
-        relation = self.graph.message_relations(found.edge, found.owner % self.graph.num_nodes)
-        timeline = Timeline(self.slots.of(found.owner, relation), found.time, len(self.slots))
-        return timeline, found.other.take(timeline.order), found.edge.take(timeline.order)
+        return self._shared(TemporalIndex._by_relation)
+
+    def _by_relation(self) -> tuple[Timeline, Array, Array]:
+        owner, other, edge, time = self._edges(ends=(0, 1), loops_once=True)
+        # Each row becomes its slot. Chunks keep the temporary arrays small.
+        for start in range(0, len(owner), _CHUNK):
+            at = slice(start, start + _CHUNK)
+            relation = self.graph.message_relations(edge[at], owner[at] % self.graph.num_nodes)
+            owner[at] = self.slots.of(owner[at], relation)
+        timeline = Timeline(owner, time, len(self.slots))
+        del owner, time
+        other, edge = other[timeline.order], edge[timeline.order]
+        del timeline.order
+        return timeline, other, edge
+
+    def _shared[Built](self, build: Callable[["TemporalIndex"], Built]) -> Built:
+        """Build something once for all views in which the graph has the same rows and edges."""
+        key = build, self.history.frozen_at if self.history.node_examples else None
+        if key not in self.graph.timed_indexes:
+            self.graph.timed_indexes[key] = build(self)
+        return self.graph.timed_indexes[key]
 
     @cached_property
     def neighbors(self) -> tuple[Timeline, Array]:
@@ -200,17 +221,16 @@ class TemporalIndex:
         # Edge by edge, so that edges of one time keep their order whichever way they are written.
         edge = np.arange(graph.num_edges, dtype=np.int32).repeat(len(ends))
         end = np.tile(np.array(ends, np.int8), graph.num_edges)
-        owner, other = graph.edges[edge, end], graph.edges[edge, 1 - end]
-        if loops_once:
-            keep = (owner != other) | (end == 1)
-            owner, other, edge, end = owner[keep], other[keep], edge[keep], end[keep]
-        found = DatedEdges(owner, other, edge, graph.complete_at[edge])
+        owner, other = (pairs[:, ends].ravel() for pairs in (graph.edges, graph.edges[:, ::-1]))
+        found = DatedEdges(owner, other, edge, graph.complete_at.repeat(len(ends)))
+        if loops_once and not (keep := (owner != other) | (end == 1)).all():
+            found, end = DatedEdges(*(values[keep] for values in found)), end[keep]
         if not self.history.node_examples:
             return found
         is_mutual: Array | bool = not graph.directed
         if graph.types is not None and graph.edge_type is not None:
             directed = np.array([one.directed for one in graph.types.relations], bool)
-            is_mutual = ~directed[graph.edge_type[edge]]
+            is_mutual = ~directed[graph.edge_type[found.edge]]
         arrivals = self._arrivals(found, points_to_other=(end == 0) | is_mutual)
         return DatedEdges(*map(np.concatenate, zip(found, arrivals, strict=True)))
 

@@ -94,7 +94,8 @@ class Visibility:
         if not len(ids):
             raise UserError(
                 f"No {stage} label is known by the time that the next part starts. Shorten "
-                f"dataset.label_delay, or give the {stage} part more of split.ratios."
+                f"dataset.{'horizon' if dataset.forecasts else 'label_delay'}, or give the {stage} "
+                "part more of split.ratios."
             )
         return ids
 

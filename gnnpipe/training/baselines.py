@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import torch
 
 from gnnpipe import ops
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.data.schema import Labels
 from gnnpipe.graph import Graph, incidence, join_columns, offsets, ranges
 from gnnpipe.graph.features import zero_rows
@@ -158,6 +159,8 @@ def _for_nodes(training: View, labels: Labels) -> Candidates:
         return (found[:, :-1] + 1e-9 * prior) / (found[:, -1:] + 1e-9)
 
     graph = training.graph
+    if is_relational(training):
+        return  # a row's neighbours are of other types, and have no labels
     if max(graph.num_nodes * labels.outputs, 4 * graph.num_edges) <= _MOST_CELLS:
         yield "label_propagation", propagate if training.history is None else earlier_neighbors
 
@@ -264,7 +267,7 @@ def _for_links(training: View, labels: Labels) -> Candidates:
     # A bipartite graph's pairs share no neighbours.
     yield "preferential_attachment", preferential_attachment
     graph = training.graph
-    if graph.node_type is not None and training.history is None and Trees.can_fit(training, labels):
+    if graph.side is not None and training.history is None and Trees.can_fit(training, labels):
         yield "item_similarity", item_similarity
 
 

@@ -25,6 +25,9 @@ def encode_views(
     view = views["train"]
     level, graph, training = view.level, view.graph, view.examples
     metric = dataset.benchmark.metric if dataset.benchmark else None
+    may_be_amounts = options.kind == "auto" and training.labels.dtype.kind != "U"
+    if may_be_amounts and (most := dataset.most_classes) and len(np.unique(training.labels)) > most:
+        options = replace(options, kind="regression")
     objective = options.fit(training.labels, dataset.whole_classes, level == "link", metric)
     own_columns = dataset.graph_columns if level == "graph" else dataset.edge_columns
     refuse_label_copies(training.x, own_columns, training.labels)
@@ -124,8 +127,8 @@ def encoded(
         if schema.node_columns or schema.edge_columns or schema.types:
             x = encode(graph.x, dataset.node_columns, schema.node_columns)
             x = _typed_features(view, dataset, schema) if schema.types else x
-            graphs[graph] = replace(
-                graph, x=x, edge_x=encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
+            graphs[graph] = graph.with_features(
+                x, encode(graph.edge_x, dataset.edge_columns, schema.edge_columns)
             )
     if view.level == "graph":
         own_x = encode(view.examples.x, dataset.graph_columns, schema.graph_columns)

@@ -32,6 +32,11 @@ def check_replayable(runtime: Runtime, model: Model) -> None:
         raise UserError(
             "cuda_graphs=true needs a built-in encoder, since PyG's convs wait for the GPU."
         )
+    if runtime.device.type == "cuda" and runtime.cuda_graphs is True and model.needs.relations:
+        raise UserError(
+            "cuda_graphs=true cannot record layers with weights for each relation, which sort each "
+            "block on the host. Leave it out."
+        )
 
 
 @contextmanager
@@ -104,4 +109,5 @@ def _is_built_in(learner: Learner) -> bool:
     modules = *learner.model.modules(), learner.objective
     packages = {type(module).__module__.partition(".")[0] for module in modules}
     is_ours = packages <= {"gnnpipe", "torch", "torch_geometric"}
-    return is_ours and learner.model.needs.local and learner.ranks.size == 1
+    needs = learner.model.needs
+    return is_ours and needs.local and not needs.relations and learner.ranks.size == 1

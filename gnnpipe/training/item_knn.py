@@ -38,7 +38,7 @@ def similar_items(history: sp.csr_array) -> sp.csr_array:
 
 
 def _score(view: View, objective: Objective, k: int) -> dict[str, float]:
-    history, held_out = user_items(view.graph, view.graph.edges), HeldOut(view)
+    history, held_out = user_items(view.graph, view.graph.links.edges), HeldOut(view)
     similar, examples = similar_items(history), view.examples
     # The most popular items fill the lists of users whose own items suggest too few.
     popularity = sp.csr_array(history.sum(axis=0)[None] * 1e-6 / history.shape[0])

@@ -234,6 +234,7 @@ class Multilabel(Objective):
             "auroc": _per_column(lambda truth, out: metrics.auroc(truth == 1, out)),
             "ap": _per_column(lambda truth, out: metrics.average_precision(truth == 1, out)),
             "f1_macro": _per_column(_f1),
+            "f1_micro": lambda truth, out: _f1(truth[truth == truth], out[truth == truth]),
             "accuracy": _per_column(lambda truth, out: np.mean((truth == 1) == (out > 0))),
             "mcc": _per_column(lambda truth, out: metrics.mcc(truth == 1, out > 0)),
             "ece": _per_column(lambda truth, out: metrics.ece(truth == 1, expit(out))),

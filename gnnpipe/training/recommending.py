@@ -52,7 +52,7 @@ def with_top_k(loader: Loader, metric: str, samples_users: bool = False) -> "Loa
 
 
 def _check_can_rank(view: View, metric: str) -> None:
-    if view.level != "link" or view.graph.node_type is None:
+    if view.level != "link" or view.graph.side is None:
         raise UserError(
             f"metric={metric} ranks items for users, so it needs task=link on a bipartite graph. "
             "Set task=link dataset.bipartite=true, or choose another metric."
@@ -66,8 +66,8 @@ def _check_can_rank(view: View, metric: str) -> None:
 
 def user_items(graph: Graph, pairs: Array) -> sp.csr_array:
     """Return [nodes, nodes], with a one in a user's row for each item that `pairs` join it to."""
-    assert graph.node_type is not None
-    users, items = np.where(graph.node_type[pairs[:, :1]] == 0, pairs, pairs[:, ::-1]).T
+    assert graph.side is not None
+    users, items = np.where(graph.side[pairs[:, :1]] == 0, pairs, pairs[:, ::-1]).T
     ones = np.ones(len(users), bool)
     return sp.csr_array((ones, (users, items)), (graph.num_nodes,) * 2).astype(np.float32)
 

@@ -75,10 +75,10 @@ class Candidates:
 
     def __init__(self, view: View) -> None:
         self.view, self.graph = view, replace(view.graph, weight=None)
-        graph, nodes = self.graph, np.arange(view.graph.num_nodes)
-        self.side, self.linked = graph.node_type, incoming(graph).T.tocsr()
-        self.sources: Array = nodes if self.side is None else nodes[self.side == 0]
-        self.targets: Array = nodes if self.side is None else nodes[self.side != 0]
+        graph = self.graph
+        self.side, self.linked = graph.side, incoming(graph.links).T.tocsr()
+        self.is_target = graph.can_end_link(1)
+        self.sources, self.targets = map(np.flatnonzero, (graph.can_end_link(0), self.is_target))
         sources = np.diff(self.sources.searchsorted(graph.node_ptr))
         targets = np.diff(self.targets.searchsorted(graph.node_ptr))
         self.most_targets = max(1, int(targets.max()))
@@ -102,8 +102,7 @@ class Candidates:
         scores[row, target] = -torch.inf
         if self.side is None:
             scores[np.arange(len(sources)), sources - among.start] = -torch.inf
-        else:
-            scores[:, np.flatnonzero(self.side[among] == 0)] = -torch.inf
+        scores[:, np.flatnonzero(~self.is_target[among])] = -torch.inf
         return scores
 
     @cached_property

@@ -99,6 +99,29 @@ def citation2():
     return links("ogbl-citation2", "time", parts)
 
 
+def test_a_typed_set_keeps_its_types_features_and_split():
+    root = folder("ogbn-mag", "time", {})
+    (root / "RELEASE_v2.txt").touch()
+    files = {
+        "raw/num-node-dict": ["author,paper", "2,3"],
+        "raw/triplet-type-list": ["author,writes,paper"],
+        "raw/relations/author___writes___paper/edge": ["0,1", "1,2"],
+        "raw/relations/author___writes___paper/num-edge-list": ["2"],
+        "raw/node-feat/paper/node-feat": ["0.5,1", "1.5,0", "2.5,1"],
+        "raw/nodetype-has-label": ["author,paper", "False,True"],
+        "raw/node-label/paper/node-label": ["0", "1", "1"],
+        "split/time/nodetype-has-split": ["author,paper", "False,True"],
+    } | {f"split/time/paper/{part}": [str(2 - k)] for k, part in enumerate(ogb_files.PARTS)}
+    for name, lines in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        np.savetxt(root / f"{name}.csv.gz", lines, "%s")
+    for dataset in (load("ogbn-mag"), load("ogbn-mag")):  # the second is from the cache
+        assert str(dataset.graph.types.relations[0]) == "author.writes.paper"
+        assert dataset.graph.edges.tolist() == [[0, 3], [1, 4]]
+        assert [table.x.shape for table in dataset.tables] == [(2, 0), (3, 2)]
+        assert (dataset.labels.tolist(), dataset.public[0].train.tolist()) == ([0, 1, 1], [2])
+
+
 def test_mutual_citations_are_one_edge_unless_directed():
     root = arxiv()
     dataset = load("ogbn-arxiv")
@@ -213,8 +236,7 @@ def test_a_split_file_cannot_run_code():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("ogbn-mag", "ogbn-mag has several types of node"),
-        ("ogbl-biokg", "ogbl-biokg has several types of node"),
+        ("ogbl-biokg", "ogbl-biokg asks for links of many relations"),
         ("ogbl-wikikg2", "ogbl-wikikg2 asks for links of many relations"),
         ("ogbg-code2", "ogbg-code2 has sequences of words"),
         ("ogbn-papers100M", "1.6 billion edges"),

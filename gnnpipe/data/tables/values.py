@@ -194,11 +194,15 @@ def _are_amounts(parsed: Array, others: pd.Series) -> bool:
     return bool(others.str.fullmatch(_BOUND).all() or ((numbers % 1).any() and len(others) <= 3))
 
 
+def look_like_dates(texts: Collection[str]) -> bool:
+    return sum(bool(_DATE.fullmatch(text)) for text in texts) > 0.4 * len(texts)
+
+
 def _may_be(kind: str, sample: pd.Series) -> bool:
     if kind == "boolean":
         return bool(len(sample)) and bool(sample.str.casefold().isin(BOOLEANS).all())
     if kind == "date":
-        return bool(sample.str.fullmatch(_DATE).mean() > 0.4)
+        return look_like_dates(sample)
     # Leading zeros mark codes, such as those of postal districts.
     looks = sample.str.fullmatch(rf"[\W]*\d[\d\s.,'eE+%{_CURRENCY})-]*") & ~sample.str.fullmatch(
         _DATE

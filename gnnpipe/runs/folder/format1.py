@@ -31,8 +31,11 @@ ADDED_KEYS: dict[str, dict[str, Any]] = {
     "objective": {"loss": "mse"},
     "split": {"history": "rolling", "latest": None},
     "encoder=gcn": {"light": False},
-    "task=link": {"match_unlinked": False},
-    "dataset=table": dict.fromkeys([*_TIME_KEYS, *_TABLE_KEYS]) | {"matrix": False, "ids": "exact"},
+    "task=node": {"target": None},
+    "task=edge": {"target": None},
+    "task=link": {"match_unlinked": False, "target": None},
+    "dataset=table": dict.fromkeys([*_TIME_KEYS, *_TABLE_KEYS, "node_type", "edge_type"])
+    | {"matrix": False, "ids": "exact"},
     "dataset=molecules": dict.fromkeys([*_TABLE_KEYS, "features"]),
     "dataset=file": dict.fromkeys([*_TIME_KEYS, "missing"]),
     "dataset=bitcoin_otc": {"label_delay": None},

@@ -20,10 +20,10 @@ class ItemSimilarity:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.simple = graph, Simple.of(graph)
+        self.graph, self.simple = graph, Simple.of(graph.links)
 
     def __call__(self, pairs: Array) -> Array:
-        if (side := self.graph.node_type) is not None:
+        if (side := self.graph.side) is not None:
             return self._scores(np.where(np.diff(side[pairs]) < 0, pairs[:, ::-1], pairs))
         if self.graph.directed:
             return self._scores(pairs)

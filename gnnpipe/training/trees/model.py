@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from gnnpipe.augment.history_features import WINDOWS, fit_history
+from gnnpipe.augment.history_relations import is_relational
 from gnnpipe.augment.label_columns import fit_label_columns
 from gnnpipe.data.schema import Labels
 from gnnpipe.graph import Level
@@ -20,7 +21,7 @@ from gnnpipe.training.trees.graphs import GraphFeatures
 from gnnpipe.training.trees.inputs import fit_projection, narrowed
 from gnnpipe.training.trees.nodes import NodeFeatures
 from gnnpipe.training.trees.pairs import PairFeatures
-from gnnpipe.training.trees.timed import TimedFeatures
+from gnnpipe.training.trees.timed import timed_features
 
 # Beyond these, the trees would no longer take seconds, or the features might not fit in memory.
 _MOST_NODES, _MOST_EDGES, _MOST_CELLS, _MOST_OUTPUTS = 1_000_000, 10_000_000, 100_000_000, 100
@@ -56,7 +57,9 @@ class Trees:
         """Return whether the data is small enough for the trees to take seconds."""
         graph = train.graph
         is_small = graph.num_nodes <= _MOST_NODES and graph.num_edges <= _MOST_EDGES
-        return is_small and graph.x.size <= _MOST_CELLS and labels.outputs <= _MOST_OUTPUTS
+        # Relational history reads only the rows near the sampled examples.
+        is_small = is_relational(train) or (is_small and graph.x.size <= _MOST_CELLS)
+        return is_small and labels.outputs <= _MOST_OUTPUTS
 
     @classmethod
     def fit(cls, train: View, val: View, labels: Labels, seed: int = 0) -> Self:
@@ -92,6 +95,8 @@ class Trees:
 def _fit_features(train: View, val: View, rng: np.random.Generator) -> Arrays:
     # A split that cuts the held-out nodes off from training leaves them no labels to read.
     reads_labels = train.level in ("node", "edge") and len(val.known) > 0
+    if is_relational(train):
+        return fit_history(train, WINDOWS, reads_labels)
     state = {"projection": fit_projection(train.graph.x, rng)}
     if train.examples.x is not None:
         state["own_projection"] = fit_projection(train.examples.x, rng)
@@ -104,12 +109,14 @@ def _fit_features(train: View, val: View, rng: np.random.Generator) -> Arrays:
 
 def _with_narrow_features(view: View, state: Arrays) -> View:
     """Return the view with narrow, dense node features in `inputs`."""
+    if is_relational(view):
+        return view
     return replace(view, inputs=view.graph.with_x(narrowed(view.graph.x, state["projection"])))
 
 
 def _features(view: View, state: Arrays) -> Iterator[Array]:
     """Yield the examples' feature rows, a chunk at a time."""
-    describe = (_STATIC[view.level] if view.history is None else TimedFeatures)(view, state)
+    describe = (_STATIC[view.level] if view.history is None else timed_features)(view, state)
     count = len(view.examples)
     for chunk in np.array_split(np.arange(count), 1 + count // _CHUNK_ROWS):
         examples = view.examples[chunk]
