@@ -56,15 +56,23 @@ def average_precision(positive: Array, scores: Array) -> float:
 
 def mrr(positive: Array, scores: Array) -> float:
     """Each positive is ranked among all the negatives."""
-    above, tied = _beaten_by(positive, scores)
-    harmonic = np.append(0, np.cumsum(1 / np.arange(1, len(scores) + 1)))
-    return float(((harmonic[above + tied + 1] - harmonic[above]) / (tied + 1)).mean())
+    return float(reciprocal_ranks(*_beaten_by(positive, scores)).mean())
+
+
+def reciprocal_ranks(above: Array, tied: Array) -> Array:
+    """Return the expected 1 / rank of items that `above` others outscore and `tied` others equal."""
+    harmonic = np.append(0, np.cumsum(1 / np.arange(1, (above + tied).max(initial=0) + 2)))
+    return (harmonic[above + tied + 1] - harmonic[above]) / (tied + 1)
+
+
+def chances_of_hit(above: Array, tied: Array, k: int) -> Array:
+    """Return the chance of each such item to be among the first k."""
+    return np.clip((k - above) / (tied + 1), 0, 1)
 
 
 def hits(positive: Array, scores: Array, k: int) -> float:
     """The share of positives that fewer than k negatives outrank."""
-    above, tied = _beaten_by(positive, scores)
-    return float(np.clip((k - above) / (tied + 1), 0, 1).mean())
+    return float(chances_of_hit(*_beaten_by(positive, scores), k).mean())
 
 
 def strict_hits(positive: Array, scores: Array, k: int) -> float:

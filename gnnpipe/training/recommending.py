@@ -16,10 +16,12 @@ from gnnpipe.nn.heads.base import Factorized
 from gnnpipe.nn.model import Model
 from gnnpipe.sampling.batch import Batch
 from gnnpipe.sampling.loader import Loader
+from gnnpipe.tasks.triple import TripleView
 from gnnpipe.tasks.view import BatchPlan, Examples, View
 from gnnpipe.training import metrics
-from gnnpipe.training.objectives import Objective
+from gnnpipe.training.objectives import EntityRanking, Objective
 from gnnpipe.training.top_links import Candidates, best_candidates
+from gnnpipe.training.triple_ranking import TripleLoader
 
 # Ranking for all users can cost many training steps. So each epoch is judged on a fixed sample of
 # users, with about this many pairs between them, but never on fewer users than this.
@@ -34,6 +36,10 @@ def list_length(metric: str) -> int | None:
 
 def checkpoint_metric(asked: str, objective: Objective, model: Model, training: View) -> str:
     """Return the metric that `metric=asked` stands for, after checking that this run has it."""
+    if isinstance(objective, EntityRanking):
+        if asked not in (valid := ["mrr", *(f"hits@{k}" for k in objective.hits)]) + ["auto"]:
+            raise unknown("metric", asked, valid)
+        return "mrr" if asked == "auto" else asked
     if asked == "auto":
         # Other heads take too long to score all pairs in every epoch.
         ranks_all = training.recommends and isinstance(model.head, Factorized)
@@ -46,9 +52,16 @@ def checkpoint_metric(asked: str, objective: Objective, model: Model, training: 
     return asked
 
 
-def with_top_k(loader: Loader, metric: str, samples_users: bool = False) -> "Loader | TopKLoader":
-    """Return the loader, extended to rank all items if `metric` needs that."""
-    return TopKLoader(loader, k, samples_users) if (k := list_length(metric)) else loader
+def with_ranking(
+    loader: Loader, objective: Objective, metric: str, samples: bool = False
+) -> "Loader | TopKLoader | TripleLoader":
+    """Return the loader, extended to rank all items or entities if `metric` needs that.
+
+    With `samples`, a large part is ranked for a fixed sample of its users or triples.
+    """
+    if isinstance(view := loader.views[0], TripleView) and isinstance(objective, EntityRanking):
+        return TripleLoader(loader, view, objective.hits, samples)
+    return TopKLoader(loader, k, samples) if (k := list_length(metric)) else loader
 
 
 def _check_can_rank(view: View, metric: str) -> None:
@@ -111,7 +124,7 @@ class TopKLoader:
         return self.loader.batches(rng)
 
     @torch.no_grad()
-    def top_k_scores(self, model: Model) -> dict[str, float]:
+    def ranking_scores(self, model: Model) -> dict[str, float]:
         """Return `ndcg@k` and `recall@k` of a model in evaluation mode."""
         batch, users = self._every_node, self._users
         assert batch.anchors is not None

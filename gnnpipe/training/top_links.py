@@ -47,14 +47,14 @@ def best_candidates(
         for sources, among in runs[chunk]:
             scores = candidates.allowed(linear(right[among], left[sources]).T, sources, among)
             if isinstance(head, Factorized):
-                best, targets = _top(scores, count)
+                best, targets = top_columns(scores, count)
             else:
                 listed = candidates.listed(scores, sources, among, count)
                 row, place = np.nonzero(listed >= 0)
                 pairs = np.stack([sources[row], among.start + listed[row, place]], axis=1)
                 scores = torch.full(listed.shape, -torch.inf)
                 scores[row, place] = _score(head, h, candidates.view, pairs)
-                best, places = _top(scores, count)
+                best, places = top_columns(scores, count)
                 targets = np.take_along_axis(listed, places, axis=1)
             row, rank = np.nonzero(best > -np.inf)
             pairs = np.stack([sources[row], among.start + targets[row, rank]], axis=1)
@@ -121,12 +121,12 @@ class Candidates:
         paths = self.near[sources] @ self.near
         paths = (paths if self.side is None else paths @ self.near).toarray()[:, among]
         both = scores, self.allowed(torch.from_numpy(paths), sources, among)
-        tops = (_top(ranking, max(count, _SHORTLIST)) for ranking in both)
+        tops = (top_columns(ranking, max(count, _SHORTLIST)) for ranking in both)
         listed = np.sort(np.hstack([np.where(best > -np.inf, at, -1) for best, at in tops]))
         return np.where(np.diff(listed, prepend=-1) > 0, listed, -1)
 
 
-def _top(scores: Tensor, count: int) -> tuple[Array, Array]:
+def top_columns(scores: Tensor, count: int) -> tuple[Array, Array]:
     """Return the values and indices of each row's `topk`.
 
     For speed, wide rows are searched only in the groups of columns with the highest maxima.
