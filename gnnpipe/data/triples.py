@@ -85,7 +85,9 @@ class Triples(Source):
         return {name: np.concatenate([t.fetch(t.text(column), "").astype(str) for t in tables])}
 
     def _say_columns(self, table: Table, columns: list[int]) -> None:
-        used = ", ".join(f"{r} '{table.names[c]}'" for r, c in zip(ROLES, columns, strict=True))
+        used = (
+            f"head, relation and tail are the columns {listing([table.names[c] for c in columns])}"
+        )
         others = [name for k, name in enumerate(table.names) if k not in columns]
         unused = [name for name in others if name != self.request.split_column]
         say(f"  {table.title}: {used}" + (f"; not used: {listing(unused)}" if unused else ""))
@@ -95,7 +97,8 @@ def _parts(source: Any) -> dict[int, Any]:
     """Return the source of each part that there is, by its position in `STAGES`."""
     if not isinstance(source, Path) or not source.is_dir():
         return {0: source}
-    files, found = sorted(path for path in source.iterdir() if path.is_file()), {}
+    files = sorted(path for path in source.iterdir() if path.is_file())
+    found: dict[int, Path] = {}
     for index, names in enumerate(_FILE_NAMES):
         own = [path for path in files if path.name.lower().partition(".")[0] in names]
         if len(own) > 1:

@@ -33,7 +33,7 @@ class Completer:
         self.views = fitted.task.triple_views(dataset, fitted.fold)
         # Its facts are those of all parts.
         self.view = self.views["test"]
-        self.relation_title = dataset.names.title("relation")
+        self.titles = [dataset.names.title(part) for part in ("src", "relation", "dst")]
 
     def table(self, source: Any, count: int | None, embeds: bool) -> pd.DataFrame:
         """Return what `predict` asks for. `source` is a file or DataFrame of queries, or None."""
@@ -67,16 +67,17 @@ class Completer:
         dataset, task = self.dataset, self.fitted.task
         assert dataset.rows is not None and dataset.graph.types is not None  # noqa: PT018
         ids = task.scored_as(dataset, keeps_repeats=False)[dataset.rows.example]
-        table = output.id_columns(dataset, dataset.ends[ids], "triple")
+        ends = output.id_columns(dataset, dataset.ends[ids], "triple")
         relations = np.array([relation.name for relation in dataset.graph.types.relations])
-        table.insert(1, self.relation_title, relations[task.labels(dataset, ids)])
-        parts = self.fitted.fold.examples.parts(len(ids))[ids]
+        columns = ends.iloc[:, 0], relations[task.labels(dataset, ids)], ends.iloc[:, 1]
         ranks = pd.concat(
             _rank_columns(self.ranking(stage)).set_index(self.views[stage].examples.ids)
             for stage in STAGES[1:]
         )
-        table = table.assign(part=np.array([*STAGES, "none"])[parts])
-        return table.join(ranks.reindex(ids).reset_index(drop=True))
+        results = ranks.reindex(ids).reset_index(drop=True)
+        parts = self.fitted.fold.examples.parts(len(ids))[ids]
+        results.insert(0, "part", np.array([*STAGES, "none"])[parts])
+        return _joined(pd.DataFrame(dict(zip(self.titles, columns, strict=True))), results)
 
     def ranking(self, stage: Stage) -> Ranking:
         """Return the ranking that earned a held-out part's score."""
@@ -89,16 +90,22 @@ class Completer:
         return pd.concat([pd.DataFrame({"entity": names}), values], axis=1)
 
     def _completions(self, queries: Queries, count: int) -> pd.DataFrame:
-        """Return each query's best answers among those that the data does not have."""
+        """Return each query's best answers among those that the data does not have.
+
+        An entity answers its own query only under a relation that has such a triple.
+        """
         triples, is_known = self._numbered(queries)
         ranker, rows = Ranker(self.view), np.flatnonzero(is_known)
         heads, relations, tails = triples[rows].T
         asked = np.column_stack(
             [np.maximum(heads, tails), relations + (heads < 0) * ranker.num_relations, rows]
         )
-        tables = []
+        facts, tables = self.view.facts, []
+        reflexive = facts[facts[:, 0] == facts[:, 2], 1]
         for some, scores in ranker.chunks(self._scorer, asked):
             scores[*ranker.known.of(some)] = -torch.inf
+            barred = np.flatnonzero(~np.isin(some[:, 1] % ranker.num_relations, reflexive))
+            scores[barred, some[barred, 0]] = -torch.inf
             best, answers = top_columns(scores, count)
             query, place = np.nonzero(best > -np.inf)
             found = {"answer": self._entities(answers[query, place]), "rank": place + 1}
@@ -106,14 +113,8 @@ class Completer:
         return self._with_queries(queries, pd.concat(tables))
 
     def _with_queries(self, queries: Queries, results: pd.DataFrame) -> pd.DataFrame:
-        """Put each query before its results, which have its row as their index. It may have none."""
-        titles = [self.dataset.names.title(part) for part in ("src", "relation", "dst")]
-        asked = pd.DataFrame(np.where(queries.texts == "", "?", queries.texts), columns=titles)
-        asked = pd.concat([queries.others, asked], axis=1)
-        asked = asked.rename(columns={name: f"{name}_given" for name in results})
-        # Whole numbers stay so beside the rows without a result.
-        whole = results.select_dtypes("integer").convert_dtypes()
-        return asked.join(results.assign(**whole)).reset_index(drop=True)
+        asked = pd.DataFrame(np.where(queries.texts == "", "?", queries.texts), columns=self.titles)
+        return _joined(pd.concat([queries.others, asked], axis=1), results)
 
     def _numbered(self, queries: Queries) -> tuple[Array, Array]:
         """Return [rows, 3] numbers, with -1 for a missing end, and which rows the model can read."""
@@ -159,6 +160,14 @@ class Completer:
     @cached_property
     def _scorer(self) -> Scorer:
         return scorer_of(self.fitted.model.head, self._embeddings)
+
+
+def _joined(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """Put each given row before its results, which have its number as their index. It may have none."""
+    given = given.rename(columns={name: f"{name}_given" for name in results})
+    # Whole numbers stay so beside the rows without a result.
+    whole = results.select_dtypes("integer").convert_dtypes()
+    return given.join(results.assign(**whole)).reset_index(drop=True)
 
 
 def _rank_columns(ranking: Ranking) -> pd.DataFrame:

@@ -21,7 +21,7 @@ def rules_baseline(views: dict[Stage, View], hits: tuple[int, ...]) -> dict[str,
     """Return the baseline's name, and its scores under the same ranking as the model's."""
     parts = {stage: view for stage, view in views.items() if isinstance(view, TripleView)}
     rules = Rules(parts.pop("train"))
-    scores = {
+    scores: dict[str, Any] = {
         stage: Ranker(view).rank(rules.score, view.triples).scores(hits, view.unseen)
         for stage, view in parts.items()
     }

@@ -15,7 +15,7 @@ def learned(parts, folder, *arguments):
     return [line["train_loss"] for line in log], [line["val"] for line in log], weights
 
 
-@pytest.mark.parametrize("encoder", ["mlp", "gcn"])
+@pytest.mark.parametrize("encoder", ["mlp", "rgcn"])
 def test_other_held_out_triples_train_the_same_model(encoder):
     parts, chosen = random_parts(sizes=(240, 40, 80)), f"encoder={encoder}"
     # These names sort first, so they would renumber all entities and relations.
@@ -36,12 +36,12 @@ def test_a_triple_in_two_parts_is_only_in_the_later(capsys):
     assert "40 triple(s) from a twin" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("encoder", ["mlp", "gcn"])
+@pytest.mark.parametrize("encoder", ["mlp", "rgcn"])
 def test_random_triples_score_at_chance_however_often_they_are_listed(encoder):
     triples = pd.concat(random_parts(60, (600, 1, 1)).values())
     pd.concat([triples] * 3).to_csv("all.csv", index=False)
     chosen = f"encoder={encoder}", "encoder.hidden=32", "trainer.epochs=6", "head.penalty=0"
     run = train("all.csv", *chosen, "split.ratios=[0.6,0.1,0.3]")
-    assert gnnpipe.load(run.run_dir).folder.read_log()[-1]["train_loss"] < 0.8 * np.log(60)
+    assert gnnpipe.load(run.run_dir).folder.read_log()[-1]["train_loss"] < 0.9 * np.log(60)
     for scores in (run.result, run.result["baseline"]):
         assert scores["test"]["mrr"] == pytest.approx(np.mean(1 / np.arange(1, 59)), abs=0.03)

@@ -101,12 +101,11 @@ def learner_and_loaders(*arguments):
     return learner, line.loaders(prepared.views, prepared.chain, learner.model.needs)
 
 
-def test_a_model_that_ties_everything_scores_at_chance():
+def test_a_model_that_ties_everything_scores_at_chance(monkeypatch):
     parts = random_parts(sizes=(240, 40, 1))
-    # Without steps, the zeros stay.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "randn", torch.zeros)
-        run = train(write(parts), "optimizer.lr=0")
+    # The relations' embeddings start at zero, and stay there.
+    monkeypatch.setattr(torch, "randn", torch.zeros)
+    run = train(write(parts), "optimizer.lr=0")
     ((head, relation, tail),), facts = as_set(parts["test"]), pd.concat(parts.values())
     own = facts[facts["relation"] == relation]
     rivals = [31 - (own["head"] == head).sum(), 31 - (own["tail"] == tail).sum()]
@@ -130,7 +129,7 @@ def test_the_loss_is_cross_entropy_and_sampling_estimates_it():
     assert losses == [pytest.approx(exact), pytest.approx(exact, rel=0.02)]
 
 
-@pytest.mark.parametrize("encoder", ["mlp", "gcn"])
+@pytest.mark.parametrize("encoder", ["mlp", "gat"])
 def test_a_step_never_touches_the_host(encoder):
     write(random_parts())
     chosen = f"encoder={encoder}", "head.candidates=5", "device=meta"

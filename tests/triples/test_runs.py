@@ -17,7 +17,11 @@ FAMILIES = ROOT / "examples/families.csv"
 
 def test_the_defaults_learn_the_families():
     arguments = "dataset=triples", f"dataset.path={FAMILIES}", "trainer.epochs=10"
-    assert gnnpipe.train(*arguments, quiet=True).result["test"]["mrr"] > 0.8
+    run = gnnpipe.train(*arguments, quiet=True)
+    assert run.result["test"]["mrr"] > 0.8
+    asked = pd.DataFrame({"head": ["Cleo Adler"], "relation": ["sibling_of"]})
+    answers = gnnpipe.load(run.run_dir).predict(pairs=asked, top_k=99, quiet=True)["answer"]
+    assert {"Cleo Adler", "Dan Adler", "Eva Adler"} & set(answers) == {"Eva Adler"}
 
 
 def test_each_way_of_giving_the_triples_trains_the_same_model():
@@ -83,6 +87,7 @@ def test_bad_files_are_refused(message):
         ("head=dot", "These do: complex, distmult"),
         ("split=inductive", "These do: transductive"),
         ("augment=[degree]", "These do: drop_edge, node_id"),
+        ("augment=[drop_edge]", "all look the same"),
         ("task=node", "does not fit"),
         ("metric=auroc", "Valid: hits@1, hits@10, hits@3, mrr"),
         ("encoder.hidden=7", "even"),

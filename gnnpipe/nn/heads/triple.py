@@ -35,6 +35,11 @@ class TripleHead(Head):
     ) -> None:
         super().__init__()
         assert schema.types is not None
+        if schema.features == 1:  # the column of ones that every node type has
+            raise UserError(
+                "Entities have no features, so they all look the same without augment=[node_id]. "
+                "Add it to the chain, or leave augment at its default."
+            )
         self.candidates, self.penalty = candidates, penalty
         self.relations = nn.Parameter(0.1 * torch.randn(2 * len(schema.types.relations), width))
 
