@@ -5,7 +5,7 @@ prune: true    # stop trials that fall below the median
 space: null    # a YAML file in place of the default space and portfolio below
 run_dir: null  # the same command continues the search in it
 
-# A list gives choices, and low and high a range. A task searches `all` and its own.
+# A list gives choices, and low and high a range. A task searches its own and, except for triples, `all`.
 spaces:
   all:
     encoder.hidden: [32, 64, 128, 256]
@@ -32,6 +32,10 @@ spaces:
     head: [common_neighbors, hadamard, dot]
     task.share: {low: 0.1, high: 0.5}
     augment: [[auto], [auto, drop_edge], [auto, degree]]
+  triple:
+    encoder.hidden: [100, 200, 400]
+    head.penalty: {low: 0.001, high: 0.3, log: true}
+    trainer.batch_size: [256, 1024]
   graph:
     encoder: [gin, sage, gcn]
     encoder.layers: {low: 1, high: 8}
@@ -66,6 +70,8 @@ portfolio:
     - {encoder: gcn, encoder.layers: 4, encoder.hidden: 128, encoder.norm: layer, encoder.residual: true,
        encoder.jk: cat, optimizer.lr: 0.005, augment: [auto, degree]}
     - {encoder: sage, encoder.layers: 2, encoder.norm: layer, head: hadamard, augment: [auto, drop_edge]}
+  triple:
+    - {encoder.hidden: 400}
   graph:
     - {encoder: gin, encoder.layers: 6, encoder.hidden: 128, encoder.dropout: 0.0, optimizer.lr: 0.001,
        augment: [auto, degree, random_walk]}

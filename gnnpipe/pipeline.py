@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.optim import SGD, Adam, AdamW
+from torch.optim import SGD, Adagrad, Adam, AdamW
 
 from gnnpipe.augment.advice import Advice
 from gnnpipe.augment.chain import Chain, rank
@@ -50,9 +50,10 @@ from gnnpipe.training.learner import Learner, Scores
 from gnnpipe.training.loop import Epoch, Progress, Trainer
 from gnnpipe.training.objectives import Objective, ObjectiveOptions
 from gnnpipe.training.ranks import Ranks
-from gnnpipe.training.recommending import checkpoint_metric, list_length, with_top_k
+from gnnpipe.training.recommending import checkpoint_metric, list_length, with_ranking
 from gnnpipe.training.runtime import Runtime, Switch, pick_device, reusing_memory
 from gnnpipe.training.trees.fitted import FittedTrees
+from gnnpipe.training.triple_rules import rules_baseline
 
 
 @dataclass(frozen=True)
@@ -235,7 +236,7 @@ class Pipeline:
 
     def trees(self, dataset: Dataset, fold: Fold, metric: str) -> FittedTrees | None:
         """Return a fold's boosted trees, or None if the data is too large or `metric` ranks all pairs."""
-        if list_length(metric):
+        if list_length(metric) or self.task.level == "triple":
             return None
         views, objective, _ = self.hide(dataset, fold)
         fit = partial(FittedTrees.fit, views, objective.labels, self.objective.balance)
@@ -246,6 +247,8 @@ class Pipeline:
         views, objective, _ = self.hide(dataset, fold)
 
         def best() -> dict[str, Any]:
+            if self.task.level == "triple":
+                return rules_baseline(views, self.objective.hits)
             if k := list_length(metric):
                 return item_knn_baseline(views, objective, k)
             fitted = self.trees(dataset, fold, metric)
@@ -305,7 +308,7 @@ class Pipeline:
         )
         fused = self.device.type in ("cpu", "cuda")
         # Other optimisers may treat a matrix as a matrix.
-        elementwise = locate(settings["optimizer"], "optimizer") in (Adam, AdamW, SGD)
+        elementwise = locate(settings["optimizer"], "optimizer") in (Adagrad, Adam, AdamW, SGD)
         flat = flatten(model)
         parameters = [flat] if elementwise else list(model.parameters())
         try:
@@ -330,7 +333,7 @@ class Pipeline:
         with self._running(prepared):
             loaders = self.loaders(views, prepared.chain, needs)
             with fast_paths(self.runtime, learner, loaders["train"]) as (fast, train):
-                val = with_top_k(loaders["val"], learner.metric, samples_users=True)
+                val = with_ranking(loaders["val"], learner.objective, learner.metric, samples=True)
                 self.trainer.fit(fast, train, val, progress, report)
             del fast, train, val
             if not scores_test:
@@ -344,7 +347,8 @@ class Pipeline:
                 ]
             return {
                 name: learner.evaluate(
-                    with_top_k(loader, learner.metric), learner.objective.metrics
+                    with_ranking(loader, learner.objective, learner.metric),
+                    learner.objective.metrics,
                 )
                 for name, loader in scored.items()
             }

@@ -9,7 +9,8 @@ from gnnpipe.config import groups
 
 SHOP = Path(__file__).parent.parent / "examples" / "shop"
 CHURN = ["entity=customers", "events=orders", "horizon=90d", "outcome='count(*) = 0'"]
-JOBS = [[f"task={task}"] for task in groups()["task"]]
+JOBS = [[f"task={task}"] for task in groups()["task"] if task != "triple"]
+JOBS += [["task=triple", f"dataset.path='{SHOP.parent / 'families.csv'}'"]]
 JOBS += [["dataset=database", *(f"dataset.{key}" for key in (f"path='{SHOP}'", *CHURN))]]
 
 if __name__ == "__main__":

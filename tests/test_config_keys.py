@@ -48,6 +48,7 @@ NAMES["OUTCOME"] = (
     f"{NAMES['VISITS']} dataset.entity=nodes dataset.events=visits dataset.horizon=30d "
     "dataset.outcome=\"'count(*)=0'\""
 )
+NAMES["TRIPLES"] = "task=triple dataset.path=triples.csv"
 NAMES["RING"] = f"dataset=custom dataset._target_={__name__}.ring"
 NAMES["TIMED"] = f"{NAMES['TABLE']} dataset.time=day split.ratios=[0.4,0.3,0.3]"
 NAMES["SHOP"] = "dataset=custom dataset._target_=tests.typed.shop.shop"
@@ -110,6 +111,10 @@ LINKS split.ratios=[0.1,0.4,0.5] -> task.match_unlinked=false
 LINKS head=hadamard -> {MLP}
 LINKS head=common_neighbors -> {MLP}
 LINKS head=cosine -> head.scale=2 head.popularity=0 head.candidates=3 encoder.light=true
+TRIPLES -> head.candidates=5 head.penalty=1 optimizer.lr=0.1 optimizer.weight_decay=0.5
+TRIPLES head=distmult -> head.candidates=5 head.penalty=1 objective.hits=[2]
+TRIPLES -> dataset.head=other dataset.relation=z dataset.tail=other
+NODES optimizer=adagrad -> optimizer.lr=0.1 optimizer.weight_decay=0.5
 GRAPHS -> dataset.graphs=40 dataset.labels=regression dataset.seed=1 head.how=max {MLP}
 GRAPHS head=mean -> head.how=sum {MLP}
 GRAPHS head=max -> head.how=sum {MLP}
@@ -168,6 +173,7 @@ TABLE -> dataset.matrix=true dataset.text_model=no_model
 FILE -> dataset.path=graph.npz
 OUTCOME -> dataset.path=TOY dataset.entity=visits dataset.events=nodes dataset.encoding=utf-16
 OUTCOME -> dataset.day_first=false
+TRIPLES -> dataset.path=nodes.csv dataset.header=false dataset.encoding=utf-16
 MOLECULES dataset.smiles=smiles -> dataset.sheet=all dataset.text_model=no_model
 MOLECULES dataset.smiles=smiles -> dataset.path=nodes.csv dataset.header=false dataset.encoding=utf-16
 """
@@ -192,6 +198,7 @@ NODES augment=[subgraph_sampling] .nodes=40 -> .clusters=2
 NODES augment=[subgraph_sampling] .nodes=40 .method=cluster -> .walk_length=5
 NODES augment=[known_labels] -> .ends=false
 EDGES task=link dataset.time=paid augment=[history] -> .labels=false
+TRIPLES -> head.candidates=99 objective.balance=true
 LINKS -> objective.balance=true dataset.labels=regression
 LINKS encoder.light=true -> encoder.norm=layer encoder.activation=tanh encoder.dropout=0.1
 EDGES task=link dataset.bipartite=true -> trees=true head.hidden=5 head.layers=3 head.dropout=0.4
@@ -327,6 +334,7 @@ def write_inputs():
         edges.iloc[:, :2].to_excel(book, sheet_name="all", index=False)
         edges.iloc[:200, :2].to_excel(book, sheet_name="some", index=False)
     edges.to_csv("edges.csv", index=False)
+    edges.assign(relation=edges["w"] % 3, z=edges["w"] % 2).to_csv("triples.csv", index=False)
     edges[:200].to_csv("fewer.csv", index=False)
     edges.iloc[:5, :2].to_csv("pairs.csv", index=False)
     np.save("features.npy", rng.normal(size=(count, 2)))
@@ -499,7 +507,7 @@ def own_keys(group, name):
 @cache
 def default_options(base):
     tasks = [word for word in words(base) if word.startswith("task=")]
-    return config.compose(tasks)["names"]
+    return config.compose(tasks, complete=False)["names"]
 
 
 def labels_of(base, argument):

@@ -23,6 +23,7 @@ EXACT = (
 # Of 400 graphs, 320 train: batches of 29 leave a last one in which one rank has nothing.
 JOBS = {
     "graphs": "task=graph dataset.graphs=400 trainer.batch_size=29 objective.balance=true",
+    "triples": f"dataset=triples dataset.path={ROOT}/examples/families.csv",
     "diffpool": "task=graph head=diffpool objective=multilabel trainer.batch_size=51",
     "database": f"dataset=database dataset.path='{ROOT}/examples/shop' dataset.label=orders.returned"
     " trainer.batch_size=2001",

@@ -1,3 +1,3 @@
 node_id:
   _target_: gnnpipe.augment.identity.NodeId
-  fits: [node, edge, link]
+  fits: [node, edge, link, triple]

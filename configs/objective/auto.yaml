@@ -1,1 +1,2 @@
+fits: [node, edge, link, triple, graph]
 kind: auto

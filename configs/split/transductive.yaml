@@ -1,2 +1,2 @@
 _target_: gnnpipe.splits.settings.Transductive
-fits: [node, edge, link]
+fits: [node, edge, link, triple]

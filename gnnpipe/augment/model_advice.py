@@ -45,6 +45,9 @@ def advise_model(
         is_sampled: Whether training samples neighbours or subgraphs.
     """
     view = evidence.view
+    if view.level == "triple":
+        yield from _triples(evidence, config)
+        return
     if view.level == "graph":
         yield from _whole_graphs(evidence)
     if view.graph.types is not None and view.level == "node" and view.history is None:
@@ -86,6 +89,15 @@ def _many_summaries(evidence: Evidence) -> Iterator[ModelAdvice]:
         {"optimizer.lr": 0.003, "optimizer.weight_decay": float(f"{decay:.0e}")},
         "timed tables: hundreds of history features soon overfit",
     )
+
+
+def _triples(evidence: Evidence, config: Config) -> Iterator[ModelAdvice]:
+    if config["names"]["encoder"] == "mlp":
+        yield ModelAdvice({"encoder.residual": False}, "the one layer is a table of embeddings")
+    # The penalty counts an entity once for each of its triples, so this is the same prior for all.
+    each = len(evidence.view.examples) / evidence.view.graph.num_nodes
+    penalty = float(f"{min(0.2 / each, 0.1):.0e}")
+    yield ModelAdvice({"head.penalty": penalty}, f"{each:,.1f} triples for each entity")
 
 
 def _few_labels(evidence: Evidence) -> Iterator[ModelAdvice]:

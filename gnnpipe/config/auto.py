@@ -18,6 +18,7 @@ USUAL_VALUES: dict[str, Any] = {
     "encoder.light": False,
     "encoder.norm": None,
     "encoder.residual": True,
+    "head.penalty": 0.05,
     "objective.loss": "mse",
     "optimizer.lr": 0.01,
     "optimizer.weight_decay": 0.0,

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from gnnpipe.config.arguments import as_text, parse, refuse_sweeps, with_files
 from gnnpipe.config.auto import AUTO, interpolated
-from gnnpipe.config.registry import CONFIG_DIR, Config, groups, option, tasks_of
+from gnnpipe.config.registry import CONFIG_DIR, USUAL_TASKS, Config, groups, option, tasks_of
 from gnnpipe.errors import UserError, unknown
 
 # Stands in a saved config for data that was handed over in Python.
@@ -194,6 +194,17 @@ def _choices(overrides: list[Override]) -> dict[str, list[str]]:
         # The default option's own keys would not fit another class.
         if "custom" in groups().get(group, ()):
             choices.setdefault(group, ["custom"])
+    return _for_triples(choices)
+
+
+def _for_triples(choices: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Turn task=link on triples into task=triple, which has its own heads and defaults."""
+    holds_triples = any(tasks_of("dataset", n) == ["triple"] for n in choices.get("dataset", ()))
+    if holds_triples and choices.get("task", ["link"]) == ["link"]:
+        choices = choices | {"task": ["triple"]}
+    if choices.get("task") == ["triple"] and choices.get("encoder", ["mlp"]) != ["mlp"]:
+        # Adagrad's large steps suit a table of embeddings, and wreck the weights of a conv.
+        return {"optimizer": ["adam"]} | choices
     return choices
 
 
@@ -251,7 +262,7 @@ def _keys(node: Any, prefix: str = "") -> Iterable[str]:
 
 
 def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
-    """Refuse an option whose `fits` does not list the task. One without `fits` serves all."""
+    """Refuse an option whose `fits` does not list the task. Without `fits`, it serves the usual ones."""
     task = chosen["task"]
     sections = [
         (group, chosen[group], config[group]) for group in ("dataset", "split", "head", "objective")
@@ -262,7 +273,7 @@ def _check_fit(config: Config, chosen: dict[str, Any]) -> None:
             raise UserError(
                 f"{group}.{name} is no step. Choose steps with 'augment=[first,second]'."
             )
-        if task not in section.pop("fits", [task]):
+        if task not in section.pop("fits", USUAL_TASKS):
             fitting = [
                 name
                 for name in groups()[group]

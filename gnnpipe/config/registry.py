@@ -8,6 +8,8 @@ from typing import Any
 import yaml
 
 Config = dict[str, Any]
+# The tasks that an option serves if it has no `fits`.
+USUAL_TASKS = ("edge", "graph", "link", "node")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them beside it.
@@ -35,6 +37,6 @@ def _parsed(group: str, name: str) -> Config:
 def tasks_of(group: str, name: str) -> list[str]:
     content = option(group, name)
     tasks: list[str] = (content.get(name, {}) if group == "augment" else content).get(
-        "fits", groups()["task"]
+        "fits", list(USUAL_TASKS)
     )
     return tasks

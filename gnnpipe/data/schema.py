@@ -9,7 +9,7 @@ from gnnpipe.graph.types import GraphTypes
 ColumnKind = Literal[
     "number", "boolean", "date", "category", "tags", "matrix", "vector", "text", "embedding"
 ]
-LabelKind = Literal["classification", "regression", "multilabel", "ranking"]
+LabelKind = Literal["classification", "regression", "multilabel", "ranking", "entity_ranking"]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from gnnpipe.hints import Array
 from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.ops.team import in_parallel
 
-Level = Literal["node", "edge", "link", "graph"]
+Level = Literal["node", "edge", "link", "triple", "graph"]
 
 VIRTUAL = -1
 

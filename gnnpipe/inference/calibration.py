@@ -60,6 +60,8 @@ def calibrate(out: Array, truth: Array, labels: Labels, metric: str, balance: bo
     It never changes the score in `metric`, unless that is `ece`: yes-or-no logits get an intercept
     only where it cannot move a decision that the metric counts.
     """
+    if labels.kind == "entity_ranking":
+        return Calibration(is_balanced=np.array([False]))
     if labels.kind == "regression":
         return Calibration(radius=np.array([_radius(e) for e in np.abs(truth - out).T]))
     is_balanced = np.array([balance and labels.kind != "ranking"])

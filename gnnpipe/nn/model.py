@@ -46,6 +46,7 @@ class Model(nn.Module):
             common_neighbors=self.head.reads_common_neighbors,
             colour_rounds=self.head.colour_rounds,
             degrees=self.head.reads_degrees,
+            all_nodes=self.head.reads_all_nodes,
         )
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:

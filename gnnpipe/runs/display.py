@@ -28,6 +28,7 @@ from gnnpipe.runs.result import (
 )
 from gnnpipe.splits.split import STAGES
 from gnnpipe.tasks.task import Task
+from gnnpipe.tasks.triple import TripleView
 from gnnpipe.tasks.view import View
 from gnnpipe.training.loop import Epoch
 from gnnpipe.training.runtime import device_name, unused_gpu
@@ -37,6 +38,7 @@ _LINES = 4
 _PARTED_TWINS = {
     "edge": "the twin's label is hidden when the held-out one is scored",
     "link": "such links count in the later part only",
+    "triple": "such triples count in the later part only",
     "graph": "an identical graph is in an earlier part",
 }
 
@@ -107,6 +109,9 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
     fold, graph, test = prepared.fold, dataset.graph, prepared.views["test"][0]
     if twins := task.count_parted_twins(dataset, fold):
         yield f"The split parts {twins:,} {task.level}(s) from a twin: {_PARTED_TWINS[task.level]}"
+    if isinstance(test, TripleView):
+        yield from _triple_notes(prepared)
+        return
     for stage in STAGES[:2]:
         used = sum(int((view.examples.ids >= 0).sum()) for view in prepared.views[stage])
         if (lost := len(fold.examples[stage]) - used) and task.level != "link":
@@ -138,6 +143,16 @@ def _notes(dataset: Dataset, task: Task, prepared: Prepared) -> Iterator[str]:
         )
 
 
+def _triple_notes(prepared: Prepared) -> Iterator[str]:
+    for stage, (view,) in prepared.views.items():
+        if isinstance(view, TripleView) and view.unseen:
+            yield (
+                f"{view.unseen:,} more {stage} triple(s) have an entity or a relation that is not "
+                "in training, and count as misses"
+            )
+    yield "Validation is not filtered by the test triples, so its scores can be the lower ones"
+
+
 def _describe(views: list[View], all_edges: int) -> str:
     view, graph = views[-1], views[-1].graph
     real = sum(
@@ -151,7 +166,7 @@ def _describe(views: list[View], all_edges: int) -> str:
     scored = f"{real:,} {view.level}s"
     if negatives := sum(len(v.examples) for v in views) - real:
         scored += f" against {negatives:,} negatives"
-    if view.hide_share:
+    if view.hide_share and view.level == "link":
         scored += f", {view.hide_share:.0%} of them hidden and supervised in each step"
     return f"sees {seen}; is scored on {scored}"
 

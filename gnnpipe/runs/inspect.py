@@ -37,6 +37,9 @@ def inspect(config: Config, output: Any = None) -> None:
     dataset = pipeline.load()
     display.show_data(config["names"]["dataset"], dataset, pipeline.task.level)
     fold = pipeline.split(dataset)[0]
+    if pipeline.task.level == "triple":
+        display.show_split(dataset, pipeline.task, pipeline.prepare(dataset, fold), 1)
+        return
     views, objective, schema = pipeline.hide(dataset, fold)
     training, advice = views["train"], pipeline.advise(views, fold)
     is_sampled = pipeline.chain(pipeline.with_advice(advice)).sampler is not None

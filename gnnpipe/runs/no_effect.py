@@ -91,7 +91,7 @@ REFUSED = (
     Rule("trainer._target_", lambda run: True, "the training loop cannot be replaced. Remove it"),
     Rule(
         "objective.kind",
-        lambda run: run.level == "link" and run["objective.kind"] != "auto",
+        lambda run: run.level in ("link", "triple") and run["objective.kind"] != "auto",
         "task=link always ranks links against negatives. Use task=edge to predict labels of edges",
     ),
     Rule(
@@ -180,7 +180,11 @@ MOOT = (
         lambda run: run.fold.by == "public" and {"val", "test"} <= set(run.dataset.negatives),
         "the data brings its own validation and test negatives",
     ),
-    Rule("objective.hits", lambda run: run.level != "link", "Hits@K is a metric of task=link"),
+    Rule(
+        "objective.hits",
+        lambda run: run.level not in ("link", "triple"),
+        "Hits@K is a metric of task=link",
+    ),
     Rule(
         "objective.loss",
         lambda run: run.label_kind != "regression",
@@ -188,7 +192,7 @@ MOOT = (
     ),
     Rule(
         "objective.balance",
-        lambda run: run.label_kind in ("regression", "ranking"),
+        lambda run: run.label_kind in ("regression", "ranking", "entity_ranking"),
         "it weights classes, and {run.label_kind} has none",
     ),
     Rule(
@@ -205,6 +209,14 @@ MOOT = (
         "head.hidden head.layers head.dropout",
         lambda run: run["names.head"] == "auto" and run.prepared.schema.recommends,
         "for recommending, head=auto is cosine, which has no MLP. Choose head=hadamard",
+    ),
+    Rule(
+        "head.candidates",
+        lambda run: (
+            run.level == "triple"
+            and run["head.candidates"] >= run.prepared.views["train"][0].graph.num_nodes
+        ),
+        "the graph has no more entities than that, so all are candidates",
     ),
     Rule("encoder.jk", lambda run: run["encoder.layers"] == 1, "there is only one layer"),
     Rule(

@@ -14,6 +14,7 @@ from gnnpipe.console import quietly, say
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Count, Seed
 from gnnpipe.inference import output
+from gnnpipe.inference.completion import Completer
 from gnnpipe.inference.ensemble import Ensemble, Scorer
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.predictor import Predictor
@@ -51,7 +52,12 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
     own, overrides = config.command_options("predict", arguments)
     options: PredictOptions = config.bind(own, "", PredictOptions)()
     pairs = options.pairs if pairs is None else pairs
-    if (pairs is not None) + bool(options.top_k) + options.embeddings > 1:
+    folder = RunFolder.open(options.run_dir)
+    # For triples, `pairs` holds the queries that `top_k` completes.
+    of_triples = folder.read_config()["names"]["task"] == "triple"
+    if of_triples and (options.part or options.threshold):
+        raise UserError("part= and threshold= have no effect on triples, which are ranked.")
+    if (pairs is not None) + bool(options.top_k and not of_triples) + options.embeddings > 1:
         raise UserError("Ask for one of pairs, top_k and embeddings at a time.")
     if options.part and not options.top_k:
         raise UserError("part= says which links top_k may see. Add top_k=10, or remove it.")
@@ -61,13 +67,12 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
         raise UserError(
             "positive= says which class a threshold is for. Add threshold=, or remove it."
         )
-    folder = RunFolder.open(options.run_dir)
     at = _moment(options.at, folder.read_config(), overrides)
     if at is not None:
         overrides = [*overrides, "dataset.examples=null"]
     # Trees cannot score all pairs, but they can judge those that a GNN proposes.
     reranks = options.fit is None and any(m.is_trees for m in Members.read(folder).listed)
-    needs_one_model = options.embeddings or bool(options.top_k and not reranks)
+    needs_one_model = options.embeddings or of_triples or bool(options.top_k and not reranks)
     with quietly(options.quiet):
         fit = (options.fit or 0) if needs_one_model else options.fit
         ensembles = open_ensembles(folder, fit, overrides, options.trust)
@@ -90,7 +95,11 @@ def predict(arguments: Sequence[str], source: Any = None, pairs: Any = None) -> 
             inputs += [options.pairs] if options.pairs else []
             check_target(options.output, (".csv", ".parquet"), inputs, folder.path)
         predictor = open_data(fitted, source, ensembles, threshold, at)
-        if options.embeddings:
+        if of_triples:
+            table = Completer(fitted, predictor.dataset).table(
+                pairs, options.top_k, options.embeddings
+            )
+        elif options.embeddings:
             table = predictor.embeddings()
         elif options.top_k:
             table = predictor.top_links(options.top_k, options.part)
@@ -189,6 +198,11 @@ def open_data(
         dataset, is_own = own or dataset, own is not None
     else:
         is_own = dataset.fingerprint == stored
+    if fitted.task.level == "triple" and not is_own:
+        raise UserError(
+            "These triples are not the ones that the model was trained on. Train on them, or give "
+            "triples to score or complete as pairs=FILE."
+        )
     has_same_nodes = is_own or dataset.fingerprint["nodes"] == stored["nodes"]
     dataset = fitted.checked(dataset, has_same_nodes)
     # Other members may have other chains, which must suit these nodes too.

@@ -23,8 +23,10 @@ def whole_run(
     fits: list[Result], averages: list[Result], data: dict[str, int], seconds: float
 ) -> Result:
     """Return the content of result.json. `averages` has the scores of each fold's averaged fits."""
-    result = summarize(fits) | {"calibrated": True}
-    if len(averages) < len(fits):
+    # Rankings of entities are neither calibrated nor averaged, so their averages have no scores.
+    is_calibrated = bool(averages[0]["test"])
+    result = summarize(fits) | {"calibrated": is_calibrated}
+    if is_calibrated and len(averages) < len(fits):
         result["average"] = {s: _over(averages, s, statistics.fmean) for s in ("val", "test")}
     if "coverage" in averages[0]:
         measured = statistics.fmean(average["coverage"] for average in averages)

@@ -24,6 +24,7 @@ class ModelNeeds:
         local: Whether a layer's output for a node depends only on its direct neighbours, so that
             nodes outside an example's receptive field can be left out.
         batch_statistics: Whether training (not evaluation) mixes all rows, as BatchNorm does.
+        all_nodes: Whether the head reads every node's embedding.
         common_neighbors: Whether `Batch.members` should list each pair's shared neighbours.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, or zero for none.
         degrees: Whether `Batch.degrees` should be filled in.
@@ -34,6 +35,7 @@ class ModelNeeds:
     edges: bool = True
     local: bool = True
     batch_statistics: bool = False
+    all_nodes: bool = False
     common_neighbors: bool = False
     colour_rounds: int = 0
     degrees: bool = False

@@ -166,7 +166,7 @@ class BatchBuilder:
             return *self._tiles(seeds), seeds
         if self.samples_on_device(plan):
             return *self._sampled_on_device(seeds, plan), seeds
-        exact = needs.local and not (plan.training and needs.batch_statistics)
+        exact = needs.local and not (needs.all_nodes or (plan.training and needs.batch_statistics))
         if (exact or plan.fanouts) and (found := self._layered(seeds, plan, edge_filter)):
             return *found, seeds
         if graph.num_graphs > 1:

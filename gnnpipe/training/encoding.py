@@ -16,7 +16,7 @@ from gnnpipe.lazy import Matrix, pick_rows
 from gnnpipe.splits.split import Stage
 from gnnpipe.tasks.history import NodesAt
 from gnnpipe.tasks.view import BatchPlan, View
-from gnnpipe.training.objectives import Objective, ObjectiveOptions
+from gnnpipe.training.objectives import EntityRanking, Objective, ObjectiveOptions
 
 
 def encode_views(
@@ -28,7 +28,10 @@ def encode_views(
     may_be_amounts = options.kind == "auto" and training.labels.dtype.kind != "U"
     if may_be_amounts and (most := dataset.most_classes) and len(np.unique(training.labels)) > most:
         options = replace(options, kind="regression")
-    objective = options.fit(training.labels, dataset.whole_classes, level == "link", metric)
+    if level == "triple":
+        objective = options.build(EntityRanking.measure(training.labels))
+    else:
+        objective = options.fit(training.labels, dataset.whole_classes, level == "link", metric)
     own_columns = dataset.graph_columns if level == "graph" else dataset.edge_columns
     refuse_label_copies(training.x, own_columns, training.labels)
     if level in ("node", "graph"):

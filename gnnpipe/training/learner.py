@@ -18,8 +18,9 @@ from gnnpipe.ops.torch_internals import step_optimizer, training_switch
 from gnnpipe.sampling.batch import Batch
 from gnnpipe.training.objectives import Objective
 from gnnpipe.training.ranks import Ranks
-from gnnpipe.training.recommending import TopKLoader, list_length
+from gnnpipe.training.recommending import TopKLoader
 from gnnpipe.training.replay import CudaGraphs, Replayed
+from gnnpipe.training.triple_ranking import TripleLoader
 
 Scores = dict[str, float]
 
@@ -86,9 +87,9 @@ class Learner:
     @torch.no_grad()
     def evaluate(self, data: Batches, metrics: Iterable[str]) -> Scores:
         """Return the loss and the named metrics over all ranks' batches."""
-        if isinstance(data, TopKLoader):
-            scores = self.evaluate(data.loader, [m for m in metrics if not list_length(m)])
-            return self.ranks.lead(data.top_k_scores, self.model) | scores
+        if isinstance(data, TopKLoader | TripleLoader):
+            scores = self.evaluate(data.loader, [m for m in metrics if m in self.objective.metrics])
+            return self.ranks.lead(data.ranking_scores, self.model) | scores
         self.set_training(False)
         self.ranks.copy_from_leader(self.model.buffers())
         own = [(self._outputs(b), b.target) for b in data.batches(_UNUSED_RNG) if b is not None]

@@ -313,11 +313,33 @@ def _hits(truth: Array, out: Array, k: int, strict: bool) -> float:
     return _rank(partial(metrics.strict_hits if strict else metrics.hits, k=k), truth, out)
 
 
+class EntityRanking(Objective):
+    """Triples. The outputs are the log-probabilities of each one's tail and head.
+
+    Its metrics rank all entities, so they come from `triple_ranking`, and not from the outputs.
+    """
+
+    def __init__(self, labels: Labels, options: ObjectiveOptions) -> None:
+        super().__init__(labels, options)
+        self.metrics, self.hits = {}, options.hits
+
+    @staticmethod
+    def measure(training: Array) -> Labels:
+        return Labels("entity_ranking", 2)
+
+    def encode(self, labels: Array) -> Array:
+        return labels
+
+    def loss(self, out: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+        return -out.mean() if reduction == "mean" else -out.mean(1)
+
+
 _KINDS: dict[LabelKind, type[Objective]] = {
     "classification": Classification,
     "regression": Regression,
     "multilabel": Multilabel,
     "ranking": Ranking,
+    "entity_ranking": EntityRanking,
 }
 
 

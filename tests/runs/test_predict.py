@@ -265,7 +265,7 @@ def test_own_parts_plug_in_and_need_trust_to_predict():
 def test_searching_groups_finds_what_topk_does(width, count, by_column):
     scores = torch.randn(width, 7).T if by_column else torch.randn(7, width)
     scores[0, -1] = 9
-    best, columns = top_links._top(scores, count)
+    best, columns = top_links.top_columns(scores, count)
     expected = scores.topk(min(count, width))
     assert (best.tolist(), columns.tolist()) == (
         expected.values.tolist(),

@@ -16,6 +16,7 @@ class Head(nn.Module):
     Attributes:
         reads_common_neighbors: Whether `Batch.members` must list each pair's shared neighbours.
         reads_degrees: Whether it needs `Batch.degrees`.
+        reads_all_nodes: Whether every batch must embed all nodes, in order.
         colour_rounds: The rounds of colour refinement for `Batch.groups`, if it reads them.
         encoder_predicts: Whether the encoder's last layer must give the outputs itself.
         ignores_padding: Whether a blank graph at the end of a batch changes nothing for the others.
@@ -23,6 +24,7 @@ class Head(nn.Module):
 
     reads_common_neighbors = False
     reads_degrees = False
+    reads_all_nodes = False
     colour_rounds = 0
     encoder_predicts = False
     ignores_padding = False

@@ -13,12 +13,14 @@ from gnnpipe.data.schema import Labels
 from gnnpipe.graph.algorithms.simple import incoming
 from gnnpipe.hints import Array
 from gnnpipe.inference.calibration import COVERAGE
+from gnnpipe.inference.completion import Completer
 from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
 from gnnpipe.inference.predictor import Predictor
 from gnnpipe.nn.heads.diffpool import DiffPool
 from gnnpipe.runs.report.page import Page
 from gnnpipe.runs.report.probabilities import add_probability_charts
+from gnnpipe.runs.report.relations import add_relations
 from gnnpipe.tasks.view import View
 from gnnpipe.training.objectives import Metric, choice
 
@@ -26,6 +28,9 @@ _POINTS, _CLASSES, _GRAPHS, _DRAWN_NODES, _PERIODS = 3000, 20, 4, 400, 6
 
 
 def add_charts(page: Page, predictor: Predictor, metric: str) -> None:
+    if predictor.task.level == "triple":
+        add_relations(page, Completer(predictor.fitted, predictor.dataset))
+        return
     view, labels, fitted = predictor.test_view(), predictor.labels, predictor.fitted
     truth, estimate = view.examples.labels, predictor.ensemble.estimate(view)
     if labels.kind == "classification":

@@ -49,7 +49,8 @@ def own_space(path: Path, base: list[str]) -> Space:
 def default_space(pipeline: Pipeline, prepared: Prepared, metric: str, base: list[str]) -> Space:
     """Return the space and portfolio of configs/tune.yaml, as far as they suit this run."""
     shipped, level = config.option("", "tune"), pipeline.task.level
-    values = _not_set(shipped["spaces"]["all"] | shipped["spaces"][level], base)
+    shared = {} if level == "triple" else shipped["spaces"]["all"]
+    values = _not_set(shared | shipped["spaces"][level], base)
     portfolio = shipped["portfolio"][level]
     if "experiment" in config.as_settings(base):
         # A recipe says how long to train, and `smoke` says little else.
