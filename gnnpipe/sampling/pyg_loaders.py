@@ -16,8 +16,9 @@ from torch_geometric.sampler.base import SubgraphType
 
 from gnnpipe.errors import UserError
 from gnnpipe.hints import Array
+from gnnpipe.ops.derive import relabel
 from gnnpipe.ops.jit import kernel
-from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, choose_entries, relabel
+from gnnpipe.sampling.neighbor_sampler import ALL, EdgeFilter, choose_entries
 
 # A graph without types is sampled as one with this single relation.
 _NODE, _EDGE = "node", ("node", "to", "node")
