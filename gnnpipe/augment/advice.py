@@ -171,5 +171,5 @@ def _why_add(evidence: Evidence, share_with_it: float) -> str | None:
         return f"{found}, and {share_with_it:.0%} with this"
     if evidence.has_many_labels and share < _WEAK:
         # A linear fit misses what an input says in combination with the others.
-        return f"{found}, which are many enough to learn from more inputs"
+        return f"{found}, and there are enough labels to learn from one more input"
     return None

@@ -14,6 +14,8 @@ from gnnpipe.inference.threshold import Threshold, validation_curves
 
 # The share of examples whose amount an interval should hold.
 COVERAGE = 0.9
+# An interval's width follows the prediction only on this much evidence, and down to this share.
+_FEWEST_FOR_SLOPE, _STANDARD_ERRORS, _NARROWEST = 100, 3, 0.35
 # These do not change with an intercept, or with which class is predicted at all.
 _FREE_OF_DECISIONS = ("auroc", "ap", "ece")
 # So few parameters need no more logits than this.
@@ -32,6 +34,7 @@ class Calibration:
         is_balanced: Whether the loss weighted the classes. The uncalibrated logits then still choose
             the class, since favouring rare classes is what the user asked for.
         radius: For each amount, half the width of its interval; NaN if there were too few labels.
+        slope: For each amount, by what share `radius` grows with each unit of the prediction.
         curves: Validation's precision and recall by threshold, from `validation_curves`.
     """
 
@@ -40,6 +43,7 @@ class Calibration:
     is_balanced: Array | None = None
     radius: Array | None = None
     curves: Array | None = None
+    slope: Array | None = None
 
     def estimate(self, out: Array, threshold: Threshold | None = None) -> Estimate:
         """Return the estimate for a model's [examples, outputs]."""
@@ -49,7 +53,7 @@ class Calibration:
         return Estimate(
             out=calibrated,
             deciding=out if self.is_balanced else calibrated,
-            radius=None if self.radius is None else np.broadcast_to(self.radius, out.shape),
+            radius=None if self.radius is None else self.radius * _widening(out, self.slope),
             threshold=None if limits is None else np.broadcast_to(limits, out.shape),
         )
 
@@ -63,7 +67,10 @@ def calibrate(out: Array, truth: Array, labels: Labels, metric: str, balance: bo
     if labels.kind == "entity_ranking":
         return Calibration(is_balanced=np.array([False]))
     if labels.kind == "regression":
-        return Calibration(radius=np.array([_radius(e) for e in np.abs(truth - out).T]))
+        errors = np.abs(truth - out)
+        slope = np.array([_error_slope(*column) for column in zip(out.T, errors.T, strict=True)])
+        radius = np.array([_radius(e) for e in (errors / _widening(out, slope)).T])
+        return Calibration(radius=radius, slope=slope)
     is_balanced = np.array([balance and labels.kind != "ranking"])
     if labels.is_multiclass:
         shares = labels.shares if balance else None
@@ -92,6 +99,23 @@ def coverage(estimate: Estimate, truth: Array) -> float:
     slack = estimate.radius - np.abs(truth - estimate.out)
     slack = slack[~np.isnan(slack)]
     return float(np.mean(slack >= 0)) if len(slack) else np.nan
+
+
+def _widening(out: Array, slope: Array | None) -> Array:
+    """Return the factor on the radius of each standardised prediction."""
+    return np.maximum(1 + out * (0 if slope is None else slope), _NARROWEST)
+
+
+def _error_slope(out: Array, errors: Array) -> float:
+    """Return how absolute errors grow with the prediction, or zero if that may be chance."""
+    out, errors = out[~np.isnan(errors)], errors[~np.isnan(errors)]
+    if len(out) < _FEWEST_FOR_SLOPE or not (out.std() > 0 and errors.std() > 0):
+        return 0.0
+    correlation = np.corrcoef(out, errors)[0, 1]
+    slope = correlation * errors.std() / out.std()
+    at_mean_label = errors.mean() - slope * out.mean()
+    is_clear = abs(correlation) * np.sqrt(len(out)) > _STANDARD_ERRORS
+    return float(slope / at_mean_label) if is_clear and at_mean_label > 0 else 0.0
 
 
 def _radius(errors: Array) -> float:

@@ -19,6 +19,7 @@ from gnnpipe.inference.calibration import Calibration
 from gnnpipe.inference.ensemble import Ensemble
 from gnnpipe.inference.estimate import Estimate
 from gnnpipe.inference.fitted import FittedModel
+from gnnpipe.inference.own_labels import estimate_unseen
 from gnnpipe.inference.pair_head import pair_head
 from gnnpipe.inference.reranking import num_proposed, reranked
 from gnnpipe.inference.threshold import Threshold
@@ -158,7 +159,7 @@ class Predictor:
         return self._encoded(self.task.views(self.visibility)["test"])
 
     def _estimate(self, view: View) -> Estimate:
-        return self.ensemble.estimate(view, self.threshold)
+        return estimate_unseen(self.ensemble, view, self.threshold)
 
     def _over_folds(self, parts: list[tuple[str, View]]) -> list[Estimate]:
         """Return each part's estimate, averaged over the folds that hold an example in that part.
@@ -261,12 +262,6 @@ class Predictor:
 
     def _saw_own_label(self, view: View) -> Array:
         anchors = view.examples.anchors
-        if view.history is not None:
+        if view.history is not None or view.level != "link":
             return np.zeros(len(anchors), bool)
-        if view.level == "link":
-            shown = view.graph.edges
-        else:
-            shown = view.known.anchors[: None if self.ensemble.reads_labels else 0]
-        if self.task.scores_pairs:
-            return np.isin(view.graph.twin_keys(anchors), view.graph.twin_keys(shown))
-        return np.isin(anchors[:, 0], shown[:, 0])
+        return np.isin(view.graph.twin_keys(anchors), view.graph.twin_keys(view.graph.edges))

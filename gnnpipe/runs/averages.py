@@ -88,17 +88,15 @@ class Averages:
     members: Members = field(default_factory=Members)
     _folds: dict[int, _FoldAverage] = field(default_factory=dict)
 
-    def add(self, member: Member, out: Outputs, judge: Judge) -> Result:
-        """Add a model to its fold's average, and return its own scores after calibration."""
+    def add(self, member: Member, out: Outputs, judge: Judge, blend: Outputs | None = None) -> None:
+        """Add a model to its fold's average. `blend` is what it predicts together with its trees."""
         if average := self._folds.get(member.fold):
             average.weight += member.weight
             share, labels = member.weight / average.weight, judge.objective.labels
             average.out = {s: mix(average.out[s], out[s], share, labels) for s in HELD_OUT}
         elif member.weight:
             self._folds[member.fold] = _FoldAverage(judge, out, member.weight)
-        calibration = judge.calibrate(out)
-        self.members.add(member, calibration)
-        return judge.scores(out, calibration)
+        self.members.add(member, judge.calibrate(blend or out))
 
     def finish(self, folder: RunFolder) -> list[Result]:
         """Calibrate each fold's average, store the members, and return each average's scores."""

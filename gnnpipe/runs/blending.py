@@ -1,6 +1,6 @@
 """Blends each GNN of a run with its fold's boosted trees, at a weight chosen on validation."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -54,15 +54,17 @@ class Blender:
             outcome, out: The GNN's own scores, and its held-out outputs.
         """
         judge = Judge(self.pipeline, self.dataset, fold, self.pipeline.options.metric)
-        trees = self._trees_of(outcome["fold"], fold, judge)
-        weight = trees_weight(out["val"], trees.out["val"], judge) if trees else 0.0
-        calibrated = self.averages.add(Member(outcome["fold"], 1 - weight, index), out, judge)
-        outcome = _with_calibrated(outcome, calibrated)
-        if trees is None:
+        member = Member(outcome["fold"], fit=index)
+        outcome = _with_calibrated(outcome, judge.assess(out))
+        if (trees := self._trees_of(member.fold, fold, judge)) is None:
+            self.averages.add(member, out, judge)
             return outcome
+        weight, labels = trees_weight(out["val"], trees.out["val"], judge), judge.objective.labels
+        blend = {stage: mix(out[stage], trees.out[stage], weight, labels) for stage in HELD_OUT}
         trees.weight += weight
-        labels = judge.objective.labels
-        scores = judge.assess({s: mix(out[s], trees.out[s], weight, labels) for s in HELD_OUT})
+        member = replace(member, weight=1 - weight, trees_weight=weight)
+        self.averages.add(member, out, judge, blend)
+        scores = judge.assess(blend)
         alone = {"gnn": {stage: outcome[stage] for stage in HELD_OUT}, "trees_weight": weight}
         return outcome | {stage: scores[stage] for stage in HELD_OUT} | alone
 

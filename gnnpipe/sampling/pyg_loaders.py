@@ -108,8 +108,9 @@ class _Sampler(sampler.NeighborSampler):
                 raise UserError(f"gnnpipe's loaders take up to {ALL:,} edges of one type.")
             if kind[0] in self.node_times:
                 time = self.node_times[kind[0]][source]
-            arrays = ptrs[name].int().numpy(), source.numpy()
-            self.relations[kind] = _Relation(*arrays, None if time is None else time.numpy())
+            # Copies, since starting a worker moves these tensors to shared memory.
+            arrays = ptrs[name].int().numpy().copy(), source.numpy().copy()
+            self.relations[kind] = _Relation(*arrays, None if time is None else time.numpy().copy())
 
     def _by_type(self, values: Any, plain_name: Any) -> dict[Any, Any]:
         if values is None:

@@ -60,14 +60,15 @@ def test_the_scores_are_those_of_the_predictions(customers):
     assert "gnn" not in alone
     assert result["gnn"]["test"] == alone["test"]
     first = gnnpipe.load(moved, fit=0).predict(dataset=customers)
-    assert error_on_test(first) == pytest.approx(alone["test"]["rmse"], rel=1e-4)
+    pd.testing.assert_frame_equal(first, blended)
 
 
-def test_predictions_are_the_weighted_mean_of_the_fits_and_the_trees(customers):
+def test_each_fit_is_a_blend_and_predictions_are_their_mean(customers):
     run = gnnpipe.train(dataset=customers, runs=2, **QUICK)
-    weights = [1 - fit["trees_weight"] for fit in run.result["fits"]]
-    each = [gnnpipe.load(run.run_dir, fit=k).predict(dataset=customers) for k in range(3)]
-    mean = np.average([t.prediction for t in each], axis=0, weights=[*weights, 2 - sum(weights)])
+    each = [gnnpipe.load(run.run_dir, fit=k).predict(dataset=customers) for k in range(2)]
+    reported = [fit["test"]["rmse"] for fit in run.result["fits"]]
+    assert list(map(error_on_test, each)) == pytest.approx(reported, rel=1e-4)
+    mean = (each[0].prediction + each[1].prediction) / 2
     table = gnnpipe.load(run.run_dir).predict(dataset=customers)
     np.testing.assert_allclose(table.prediction, mean, atol=1e-4)
     assert error_on_test(table) == pytest.approx(run.result["average"]["test"]["rmse"], rel=1e-4)
@@ -118,10 +119,19 @@ def test_top_links_are_the_best_pairs_by_the_blend(is_timed):
     assert run.result["trees_weight"] > 0
     saved = gnnpipe.load(run.run_dir)
     top = saved.predict(dataset=data, top_k=3)
-    unlinked = gnnpipe.load(run.run_dir, fit=0).predict(dataset=data, top_k=90)
+    unlinked = saved.predict(dataset=data, top_k=90)
     scored = saved.predict(dataset=data, pairs=unlinked[["source", "target"]])
     best = (
         scored.sort_values(["source", "score"], ascending=[True, False]).groupby("source").head(3)
     )
     np.testing.assert_allclose(top.probability, best.probability, atol=1e-4)
     assert top["rank"].tolist() == [1, 2, 3] * 90
+
+
+def test_training_rows_are_scored_like_the_others(customers):
+    is_rare = customers["nodes"].y > customers["nodes"].y.quantile(0.95)
+    customers["nodes"] = customers["nodes"].assign(y=is_rare.astype(int))
+    run = gnnpipe.train("augment=[known_labels]", dataset=customers, trees=True, quiet=True)
+    table = gnnpipe.load(run.run_dir).predict(dataset=customers)
+    mean = table.probability_1.groupby(table.part == "train").mean()
+    assert mean[True] == pytest.approx(mean[False], abs=0.03)

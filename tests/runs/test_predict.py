@@ -89,9 +89,15 @@ def test_ids_class_names_and_unlabelled_nodes():
     assert ((table.prediction == "yes") == (table.probability_yes > 0.5)).all()
 
 
-def test_rows_that_saw_their_own_label_are_marked():
-    table = churn("augment=[known_labels]").predict(dataset={"edges": EDGES, "nodes": NODES})
-    assert (table.saw_own_label == (table.part == "train")).all()
+def test_no_prediction_depends_on_its_own_label():
+    run = churn("augment=[known_labels]")
+    before = run.predict(dataset={"edges": EDGES, "nodes": NODES[1:]})
+    for row in np.flatnonzero(NODES.churned[1:].notna())[:3]:
+        nodes = NODES[1:].reset_index(drop=True)
+        nodes.loc[row, "churned"] = {"yes": "no", "no": "yes"}[nodes.churned[row]]
+        after = run.predict(dataset={"edges": EDGES, "nodes": nodes})
+        assert after.probability_yes[row] == pytest.approx(before.probability_yes[row], abs=1e-6)
+        assert not np.allclose(after.probability_yes, before.probability_yes)
 
 
 def test_a_new_graph_replays_the_schema():

@@ -240,3 +240,18 @@ def test_predicting_from_an_unfinished_run_says_so(capsys):
         (run.run_dir / name).unlink()
     assert main(["predict", f"run_dir={run.run_dir}", "output=out.csv"]) == 0
     assert "is unfinished" in capsys.readouterr().out
+
+
+def test_intervals_of_a_skewed_amount_cover_large_and_small_predictions():
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(sigma=0.8, size=4000)
+    nodes = pd.DataFrame({"id": range(4000), "size": size})
+    nodes["y"] = size * rng.lognormal(sigma=0.4, size=4000)
+    edges = pd.DataFrame({"source": range(3999), "target": range(1, 4000)})
+    data = {"nodes": nodes, "edges": edges, "label": "y"}
+    options = "encoder=mlp", "trainer.epochs=60", "split.ratios=[0.4,0.2,0.4]", "baseline=false"
+    run = gnnpipe.train(*options, dataset=data, quiet=True)
+    test = gnnpipe.load(run.run_dir).predict(dataset=data).query("part == 'test'")
+    is_covered = test.label.between(test.lower, test.upper)
+    by_size = is_covered.groupby(pd.qcut(test.prediction, 4, labels=False)).mean()
+    assert by_size.between(0.8, 0.99).all()

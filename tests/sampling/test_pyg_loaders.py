@@ -112,3 +112,16 @@ def test_typed_links_with_negatives_and_fanouts_by_relation(data, disjoint):
 def test_what_is_not_offered_is_refused(data, option):
     with pytest.raises(gnnpipe.UserError, match=next(iter(option))):
         gnnpipe.NeighborLoader(data, [2], **option)
+
+
+def test_tensors_may_move_to_shared_memory_as_they_do_for_workers(data):
+    loader = gnnpipe.NeighborLoader(data, [-1], None, data.born, time_attr="sent", batch_size=NODES)
+    (before,) = loader
+    moved = [v for v in vars(loader.node_sampler).values() if isinstance(v, torch.Tensor)]
+    for tensor in moved:
+        tensor.share_memory_()
+    overwriting = [torch.zeros_like(tensor) for tensor in moved * 20]
+    (after,) = loader
+    assert after.e_id.equal(before.e_id)
+    assert after.n_id.equal(before.n_id)
+    del overwriting

@@ -214,6 +214,9 @@ class TableReader(GraphOptions):
         if directed is None:
             # Only a task about edges has a use for their direction that outweighs the lost messages.
             directed = listed.node_type is None and looks_directed(listed)
+            # A dated, labelled row is something that its source did to its target.
+            if listed.node_type is None and level == "edge" and listed.edge_time is not None:
+                directed = not is_written_both_ways(listed)
         found = sort_rows(listed.edges, graph_values(listed), labels)
         # A labelled or dated row is an event of its own. Other repeats say nothing new.
         keep_repeats = level == "edge" or (level == "link" and listed.edge_time is not None)

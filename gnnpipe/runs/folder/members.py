@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import StringConstraints, TypeAdapter
 
 from gnnpipe.errors import UserError
-from gnnpipe.hints import NonNegative, Seed
+from gnnpipe.hints import NonNegative, Rate, Seed
 from gnnpipe.inference.calibration import Calibration
 from gnnpipe.runs.folder import files
 from gnnpipe.runs.folder.run_folder import RunFolder, readable
@@ -23,6 +23,7 @@ class Member:
         weight: How much it counts in its fold's average.
         fit: Its number in the run folder that holds it.
         trial: In a search, the name of that folder under `trials/`. It can lead nowhere else.
+        trees_weight: The share of its fold's trees when it predicts as `fit=`.
     """
 
     fold: Seed
@@ -30,6 +31,7 @@ class Member:
     fit: Seed = 0
     trial: Annotated[str, StringConstraints(pattern=r"^[\w-]+$")] | None = None
     is_trees: bool = False
+    trees_weight: Rate = 0.0
 
     def folder(self, run: RunFolder) -> RunFolder:
         return run if self.trial is None else run.trial(self.trial)
@@ -40,7 +42,7 @@ class Members:
     """A run's models in the order that `fit=` counts. Each fold's first is a GNN.
 
     Attributes:
-        of_fits: The calibration of each model alone.
+        of_fits: The calibration of each model, as `fit=` predicts with it.
         of_folds: The calibration of each fold's average.
     """
 
@@ -87,7 +89,10 @@ class Members:
             raise UserError(
                 f"{folder.path} has {len(listed)} finished fit(s), so there is no fit={fit}."
             )
-        member = replace(listed[fit], weight=1.0)
+        member = replace(listed[fit], weight=1 - listed[fit].trees_weight)
         first = next(replace(m, weight=0.0) for m in listed if m.fold == member.fold)
         alone = [first, member] if member.is_trees else [member]
+        if member.trees_weight:
+            trees = [m for m in listed if m.is_trees and m.fold == member.fold]
+            alone += [replace(m, weight=member.trees_weight) for m in trees]
         return cls(alone, [], {member.fold: of_fits[fit]})

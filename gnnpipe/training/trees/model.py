@@ -56,7 +56,9 @@ class Trees:
     def can_fit(train: View, labels: Labels) -> bool:
         """Return whether the data is small enough for the trees to take seconds."""
         graph = train.graph
-        is_small = graph.num_nodes <= _MOST_NODES and graph.num_edges <= _MOST_EDGES
+        # The nodes of whole graphs are only hashed and summed, which is cheap.
+        most_nodes = _MOST_NODES * (4 if train.level == "graph" else 1)
+        is_small = graph.num_nodes <= most_nodes and graph.num_edges <= _MOST_EDGES
         # Relational history reads only the rows near the sampled examples.
         is_small = is_relational(train) or (is_small and graph.x.size <= _MOST_CELLS)
         return is_small and labels.outputs <= _MOST_OUTPUTS
