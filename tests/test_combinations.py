@@ -23,7 +23,8 @@ TASKS_AND_HEADS = [(task, head) for task in HEADS for head in HEADS[task]]
 
 
 def test_no_shipped_encoder_is_left_out():
-    assert {*ENCODERS, "custom"} == set(config.groups()["encoder"])
+    # tests/typed has the two that need relations.
+    assert {*ENCODERS, "custom", "rgcn", "hgt"} == set(config.groups()["encoder"])
 
 
 @pytest.mark.parametrize(

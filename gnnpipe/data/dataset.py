@@ -220,7 +220,7 @@ class Dataset:
         values = [part for x in (graph.x, *(t.x for t in self.tables)) for part in _parts(x)]
         edges = digest(graph.edges, graph.directed, graph.weight, graph.edge_x)
         if graph.types is not None:
-            edges = digest(edges, graph.edge_type, repr(graph.types), self.nodes)
+            edges = digest(edges, graph.edge_type, graph.types.identity, self.nodes)
         columns = [*self.node_columns, *self.edge_columns, *self.graph_columns]
         columns += [column for table in self.tables for column in table.columns]
         texts = [column.categories for column in columns if column.kind == "embedding"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,6 +49,12 @@ class GraphTypes:
     def __str__(self) -> str:
         relations = ", ".join(map(str, self.relations)) or "none"
         return f"node types {', '.join(self.nodes)} and relations {relations}"
+
+    @property
+    def identity(self) -> str:
+        """What a data fingerprint covers. Runs store that, so this text must never change."""
+        relations = [[one.source, one.name, one.target, one.directed] for one in self.relations]
+        return json.dumps([self.nodes, relations, self.target])
 
     @cached_property
     def messages(self) -> tuple[Relation, ...]:

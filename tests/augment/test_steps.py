@@ -34,7 +34,8 @@ def bare(dataset):
     return replace(dataset, graph=replace(dataset.graph, x=dataset.graph.x[:, :0]))
 
 
-@pytest.mark.parametrize("step", config.groups()["augment"])
+# featureless_id needs node types, so tests/typed has it.
+@pytest.mark.parametrize("step", sorted(set(config.groups()["augment"]) - {"featureless_id"}))
 @pytest.mark.parametrize("task", ["node", "edge", "link", "graph"])
 def test_every_step_works_with_every_encoder(step, task):
     if task not in config.tasks_of("augment", step):

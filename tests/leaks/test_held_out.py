@@ -16,8 +16,11 @@ from gnnpipe.training.loop import Progress
 from gnnpipe.training.trees import Trees
 from tests.support import TASKS_AND_SETTINGS, pair_set, pipeline, prepare, random_dataset
 
-# Descriptors need molecules, so tests/augment/test_descriptors.py checks them.
-STEPS = [step for step in config.groups()["augment"] if step != "descriptors"]
+# Descriptors need molecules, so tests/augment/test_descriptors.py checks them. tests/typed has
+# the step that needs node types.
+STEPS = [
+    step for step in config.groups()["augment"] if step not in ("descriptors", "featureless_id")
+]
 SAMPLERS = ["neighbor_sampling", "subgraph_sampling"]
 EACH_STEP = ["known_labels", "history", "summary", "drop_edge"]
 TABLES = ["node_id", "spectral"]
