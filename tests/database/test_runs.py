@@ -171,3 +171,14 @@ def test_a_stopped_run_resumes_to_the_same_weights(monkeypatch):
     assert main(["train", "run_dir=cut", "resume=true"]) == 0
     whole, cut = (Path(name, "fits/0/model.safetensors").read_bytes() for name in ("whole", "cut"))
     assert whole == cut
+
+
+def test_the_examples_of_a_file_come_back_with_their_labels_and_parts():
+    days = pd.date_range("2024-03-01", periods=10, freq="30D")
+    listed = pd.DataFrame({"at": days}).merge(
+        shop()["customers"][["customer_id"]][:40], how="cross"
+    )
+    listed.assign(left=np.arange(len(listed)) % 3 == 0).to_csv("labels.csv", index=False)
+    run = train(shop(), "dataset.entity=customers dataset.examples=labels.csv dataset.horizon=30d")
+    test = run.predict(at="training").query("part == 'test'")
+    assert (test.label == test.prediction).mean() == pytest.approx(run.result["test"]["accuracy"])

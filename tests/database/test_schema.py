@@ -230,3 +230,51 @@ def test_chinook_needs_no_schema():
     relations = relations_of(load(f"dataset.path={path} dataset.label=Invoice.Total"))
     assert relations["Employee.ReportsTo.Employee"] == 7
     assert relations["Track.PlaylistTrack.Playlist"] == 8715
+
+
+def with_late_columns():
+    """Return the shop with a column of each further kind that is known only in hindsight."""
+    tables = shop()
+    customers, orders = tables["customers"], tables["orders"].sort_values("order_date")
+    of_customer = orders.groupby("customer_id")
+    last = of_customer["order_date"].transform("max")
+    orders["is_newest"] = orders["order_date"] == last
+    orders["wait"] = (of_customer["order_date"].shift(-1) - orders["order_date"]).dt.days
+    orders["visits"] = of_customer["order_date"].transform("size")
+    orders["standing"] = np.where(last < "2024-09-01", "gone", "active")
+    customers["return_rate"] = customers["customer_id"].map(of_customer["returned"].mean()).round(2)
+    customers["worst"] = customers["customer_id"].map(of_customer["rating"].min())
+    customers["segment_id"] = np.where(customers["last_order"] < "2024-09-01", 1, 2)
+    segments = pd.DataFrame({"segment_id": [1, 2], "discount": [0.1, 0.0]})
+    return tables | {"orders": orders, "segments": segments}
+
+
+@pytest.mark.parametrize(("labels", "kept"), [(CHURN, ["returned"]), (RETURNS, [])])
+def test_summaries_and_news_of_later_rows_are_left_out_wherever_they_stand(labels, kept):
+    dataset = load(write(with_late_columns()), labels)
+    found = columns_of(dataset)
+    assert found["customers"] == ["country", "plan"]
+    assert found["orders"] == ["rating", *kept]
+    assert "customers.segment_id.segments" not in relations_of(dataset)
+
+
+@pytest.mark.parametrize("typo", ["2025-12-14", "2099-12-31"])
+def test_a_lone_late_date_is_named(typo):
+    tables = shop()
+    tables["orders"].loc[7, "order_date"] = pd.Timestamp(typo)
+    with pytest.raises(UserError, match=f"1 row.s. from {typo} on, such as data row 8"):
+        load(write(tables), CHURN)
+
+
+def test_dates_that_are_saved_as_numbers_are_times_under_any_timely_name():
+    tables = shop()
+    expected = load(write(tables), CHURN)
+    tables["orders"]["bought_on"] = tables["orders"].pop("order_date").dt.strftime("%Y%m%d")
+    np.testing.assert_array_equal(load(write(tables, "numbered"), CHURN).labels, expected.labels)
+
+
+def test_a_link_that_reaches_no_row_is_refused():
+    tables = shop()
+    tables["order_items"]["product_id"] = "x" + tables["order_items"]["product_id"].astype(str)
+    with pytest.raises(UserError, match=r"No value of order_items.product_id is a key of products"):
+        load(write(tables, schema=SCHEMA), CHURN)

@@ -6,7 +6,14 @@ import numpy as np
 
 from gnnpipe.console import quietly, say
 from gnnpipe.data.database.database import Database
-from gnnpipe.data.database.hindsight import as_one_value, explained, grouped, late_columns
+from gnnpipe.data.database.hindsight import (
+    Future,
+    as_one_value,
+    explained,
+    grouped,
+    late_columns,
+    late_links,
+)
 from gnnpipe.data.schema import ColumnKind
 from gnnpipe.data.tables.columns import Feature, FeatureReader, say_columns
 from gnnpipe.errors import UserError
@@ -38,8 +45,11 @@ class Chosen:
 
 
 def choose_columns(database: Database) -> Chosen:
-    """Read every column that is no key or time, can tell a model something, and is no hindsight."""
-    features, unreadable = {}, {}
+    """Read every column that is no key or time, can tell a model something, and is no hindsight.
+
+    A link that is hindsight is taken out of the database's schema.
+    """
+    features, unreadable, ignored = {}, {}, {}
     for name, own in database.schema.items():
         table, reader = database.tables[name], _reader(database, name)
         structure, listed = database.structure_columns(name), list(map(table.require, own.features))
@@ -57,14 +67,21 @@ def choose_columns(database: Database) -> Chosen:
         with quietly():
             found, unreadable[name] = _readable(reader, others)
             found += reader.choose(listed, asked_for=True)
+            # Another table may sum up a column that is no feature, above all the label.
+            ignored[name], _ = _readable(reader, sorted(skipped - structure))
         features[name] = sorted(found, key=lambda feature: feature[0].name.casefold())
-    late = {}
+    evidence = {name: ignored[name] + own for name, own in features.items()}
+    futures, late = {name: Future(database, name, evidence) for name in features}, {}
     for name, own in database.schema.items():
         table = database.tables[name]
         kept = {table.names[table.require(column)] for column in own.features}
-        late[name] = {
-            c: why for c, why in late_columns(database, name, features).items() if c not in kept
-        }
+        reasons = late_columns(database, name, features[name], futures)
+        for link, reason in late_links(database, name, futures[name]):
+            if link.name not in kept:
+                reasons[link.name] = reason
+                own.links.remove(link)
+                own.ignore += link.column
+        late[name] = {column: why for column, why in reasons.items() if column not in kept}
     features = {n: [f for f in own if f[0].name not in late[n]] for n, own in features.items()}
     return Chosen(features, late, unreadable)
 

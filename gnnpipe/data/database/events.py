@@ -45,6 +45,20 @@ class EntityEvents:
         is_whole_day = len(np.unique(self.timeline.time[:: 1 + len(self._rows) // 1000] % DAY)) == 1
         return (last // DAY + is_whole_day) * DAY
 
+    def refuse_stray_end(self, horizon: float) -> None:
+        """Refuse a few rows long after all others. The empty time between would give wrong labels."""
+        times = np.sort(self.timeline.time)
+        gaps, tail = np.diff(times), 1 + len(times) // 100
+        if len(gaps) <= tail or gaps[-tail:].max() <= max(horizon / 2, 3 * gaps[:-tail].max()):
+            return
+        last = len(gaps) - tail + int(gaps[-tail:].argmax())
+        row = int(np.argmax(self.database.time(self.table) == times[last + 1]))
+        raise UserError(
+            f"The {self.table} end at {as_text(times[last])}, but for {len(gaps) - last:,} row(s) "
+            f"from {as_text(times[last + 1])} on, such as data row {row + 1:,}. All would seem idle "
+            "in between. Correct those dates, or remove the rows."
+        )
+
     def is_active(self, rows: Array, times: Array, span: float | None) -> Array:
         """Return which entities had an event in the `span` before their time.
 

@@ -78,7 +78,8 @@ def from_file(options: DatabaseOptions, database: Database, table: Table) -> Exa
         columns |= _split_column(table, "split")
     free = [c for c in range(len(table.names)) if c not in key.columns and table.names[c]]
     free = [c for c in free if c not in map(table.position, columns)]
-    label = None if options.label is None else table.position(options.label)
+    title = options.label or options.request.database.get("label")
+    label = None if title is None else table.position(title)
     when = _time_column(table, [c for c in free if c != label])
     free.remove(when)
     parent.refuse_repeats()
@@ -98,7 +99,9 @@ def from_file(options: DatabaseOptions, database: Database, table: Table) -> Exa
     examples = ExampleRows(options.entity, row, time, None, "outcome", ids, columns)
     if options.outcome is not None:
         say_unused(table, free)
-        return _with_outcome(options, _events(options, database), examples)
+        events = _events(options, database)
+        events.refuse_stray_end(options.span("horizon") or 0)
+        return _with_outcome(options, events, examples)
     if not options.request.is_predicting:
         label = table.require(options.label) if options.label else _label_column(table, free)
     say_unused(table, [c for c in free if c != label])
@@ -114,6 +117,7 @@ def from_events(options: DatabaseOptions, database: Database) -> ExampleRows:
         options.span("active"),
     )
     assert horizon is not None
+    events.refuse_stray_end(horizon)
     if options.cutoffs is None:
         cutoffs = events.choose_cutoffs(horizon, span)
     else:

@@ -12,6 +12,7 @@ from gnnpipe.data.database.schema import Link
 from gnnpipe.data.dataset import Dataset, Names, Rows
 from gnnpipe.data.tables.columns import Feature
 from gnnpipe.data.typed import EdgeSet, NodeSet, typed_dataset
+from gnnpipe.errors import UserError
 from gnnpipe.graph import join_columns, rows
 from gnnpipe.graph.types import Relation
 from gnnpipe.hints import Array
@@ -60,7 +61,11 @@ def as_dataset(
 
 
 def show_links(database: Database) -> None:
-    """Print each table's size and time, and how many rows each of its links reaches."""
+    """Print each table's size and time, and how many rows each of its links reaches.
+
+    Raises:
+        UserError: A link reaches no row at all.
+    """
     for name, own in database.schema.items():
         time, count = database.time(name), database.tables[name].rows
         facts = [f"{count:,} rows"]
@@ -70,6 +75,11 @@ def show_links(database: Database) -> None:
             facts.append(f"{undated:,} rows without a time are left out")
         for link in own.links:
             lost = np.count_nonzero(database.parents(name, link) < 0)
+            if lost == count and Key.of(database.tables[name], link.column).counts()[0]:
+                raise UserError(
+                    f"No value of {name}.{link.name} is a key of {link.table}. Spell the keys alike "
+                    "in both tables, or train without that link."
+                )
             facts.append(f"{link.name} -> {link.table}" + f" ({lost:,} lead nowhere)" * bool(lost))
         say(f"  {name}: {'; '.join(facts)}")
 

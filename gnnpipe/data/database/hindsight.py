@@ -10,6 +10,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gnnpipe.data.database.database import Database
+from gnnpipe.data.database.schema import Link
+from gnnpipe.data.database.siblings import Siblings
 from gnnpipe.data.database.times import DAY, are_years, year_starts
 from gnnpipe.data.schema import Column
 from gnnpipe.hints import Array
@@ -20,7 +22,9 @@ Feature = tuple[Column, Any]
 _LATE_SHARE = 0.01
 _COUNTER_CORRELATION, _STATUS_SHARE, _SAME_GAPS = 0.8, 0.5, 0.8
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_A_BIN, _MOST_BINS = 30, 100_000, 20, 64
-_MOST_SUMS = 8
+_MOST_SUMS, _MOST_CATEGORIES = 8, 3
+# A lasting trait also correlates with a mean of its rows, so only a near copy of that counts.
+_SUMMARY_CORRELATION, _LEAST_VARIATION = 0.97, 0.1
 _LATER_NAME = re.compile(r"last|latest|final|updated|modified|closed|deleted|cancel|death", re.I)
 
 
@@ -40,23 +44,68 @@ class Activity:
 
     @cached_property
     def first(self) -> Array:
-        return self._extreme(np.fmin)
+        return self._extreme(np.fmin, self.time)
 
     @cached_property
     def last(self) -> Array:
-        return self._extreme(np.fmax)
+        return self._extreme(np.fmax, self.time)
 
-    def _extreme(self, choose: np.ufunc) -> Array:
+    def summaries(self, values: Array) -> dict[str, Array]:
+        """Return each row's mean, largest and smallest value, unless its values hardly differ."""
+        own, known = values[self.rows], self.total(1.0 * ~np.isnan(values))
+        mean = self.total(values) / np.where(known > 0, known, np.nan)
+        if not known.any() or np.nanvar(own - mean[self.owner]) <= _LEAST_VARIATION * np.nanvar(
+            own
+        ):
+            return {}
+        largest, smallest = (self._extreme(choose, own) for choose in (np.fmax, np.fmin))
+        return {"mean": mean, "largest value": largest, "smallest value": smallest}
+
+    def _extreme(self, choose: np.ufunc, values: Array) -> Array:
         found = np.full(self.count, np.nan)
-        choose.at(found, self.owner, self.time)
+        choose.at(found, self.owner, values)
         return found
 
 
+class Future:
+    """What came after each row of one table, for telling whether a column of it holds that."""
+
+    def __init__(self, database: Database, name: str, features: dict[str, list[Feature]]) -> None:
+        self.activities, self.features = _activities(database, name), features
+
+    def told_by(self, values: Array, column: Column, rows: Array) -> str | None:
+        """Return what the values of these rows tell of their future, or None."""
+        reason = _counts(values, self._totals, rows) if column.kind == "number" else None
+        reason = reason or _tells_of_leaving(values, column.is_numeric, self.activities, rows)
+        return reason or _copies(values, self._summaries, rows)
+
+    @cached_property
+    def _totals(self) -> dict[str, Array]:
+        """The all-time counts and sums that a counter could hold, by their name."""
+        totals = {}
+        for each in self.activities:
+            totals[f"number of {each.table}"] = each.total()
+            numbers = [(c, x) for c, x in self.features[each.table] if c.kind == "number"]
+            for column, x in numbers[:_MOST_SUMS]:
+                totals[f"sum of {each.table}.{column.name}"] = each.total(x[:, 0])
+        return totals
+
+    @cached_property
+    def _summaries(self) -> list[tuple[str, Array]]:
+        return [
+            (f"{kind} of {each.table}.{column.name}", summary.astype(np.float32))
+            for each in self.activities
+            for column, x in self.features[each.table][:_MOST_SUMS]
+            for values in _amounts((column, x))
+            for kind, summary in each.summaries(values).items()
+        ]
+
+
 def late_columns(
-    database: Database, name: str, features: dict[str, list[Feature]]
+    database: Database, name: str, own: list[Feature], futures: dict[str, Future]
 ) -> dict[str, str]:
     """Return the columns of a table that look filled in later, each with the reason."""
-    own, activities = features[name], _activities(database, name)
+    activities = futures[name].activities
     if not own:
         return {}
     born = database.time(name)
@@ -74,15 +123,51 @@ def late_columns(
             late[column.name] = "its name says that the date changes"
     gaps = {column.name: _is_empty(x) for column, x in own if column.name in late}
     sample = np.arange(0, len(born), 1 + len(born) // _MOST_ROWS)
-    totals = _totals(activities, features, sample)
+    links = database.schema[name].links if database.schema[name].is_dated else []
+    families = [Siblings.of(database, name, link) for link in links]
     for column, x in (feature for feature in own if feature[0].name not in late):
-        values = as_one_value((column, x[sample]))
         reason = _shares_gaps(_is_empty(x), gaps)
-        if column.kind == "number":
-            reason = reason or _counts(values, totals)
-        if reason := reason or _tells_of_leaving(values, column.is_numeric, activities, sample):
+        reason = reason or futures[name].told_by(as_one_value((column, x[sample])), column, sample)
+        for siblings in families:
+            reason = reason or _tells_of_siblings((column, x), siblings, futures)
+        if reason:
             late[column.name] = reason
     return late
+
+
+def late_links(database: Database, name: str, future: Future) -> list[tuple[Link, str]]:
+    """Return the links to undated tables that act as a status does, each with the reason."""
+    count = database.tables[name].rows
+    sample, found = np.arange(0, count, 1 + count // _MOST_ROWS), []
+    for link in database.schema[name].links:
+        values = database.parents(name, link)[sample]
+        is_status = (
+            not database.schema[link.table].is_dated and len(np.unique(values)) <= _MOST_BINS
+        )
+        if is_status and (reason := _tells_of_leaving(values, False, future.activities, sample)):
+            found.append((link, reason))
+    return found
+
+
+def _tells_of_siblings(
+    feature: Feature, siblings: Siblings, futures: dict[str, Future]
+) -> str | None:
+    """An order's `is_latest` tells of the customer's next one. A trait tells as much of the last."""
+    if len(siblings.rows) < _FEWEST_ROWS:
+        return None
+    column, table = feature[0], siblings.link.table
+    values = as_one_value((column, feature[1][siblings.rows]))
+    # A column that was joined in from the parent is judged as the parent's own.
+    if (shared := siblings.shared(values)) is not None:
+        return futures[table].told_by(shared[1], column, shared[0])
+    groups = grouped(values, column.is_numeric)
+    for measure in (np.isinf, _ranks):
+        later, earlier = (
+            explained(groups, 1.0 * measure(g)) for g in (siblings.until, siblings.since)
+        )
+        if later > _STATUS_SHARE and earlier < later / 2:
+            return f"it tells when the next row for the same one of {table} comes"
+    return None
 
 
 def _activities(database: Database, name: str) -> list[Activity]:
@@ -115,26 +200,35 @@ def _shares_gaps(is_empty: Array, gaps: dict[str, Array]) -> str | None:
     return None
 
 
-def _totals(
-    activities: list[Activity], features: dict[str, list[Feature]], sample: Array
-) -> dict[str, Array]:
-    """Return the ranks of the all-time counts and sums that a counter could hold, by their name."""
-    totals = {}
-    for each in activities:
-        totals[f"number of {each.table}"] = each.total()[sample]
-        numbers = [(c, x) for c, x in features[each.table] if c.kind == "number"][:_MOST_SUMS]
-        totals |= {f"sum of {each.table}.{c.name}": each.total(x[:, 0])[sample] for c, x in numbers}
-    return {name: _ranks(total) for name, total in totals.items()}
+def _amounts(feature: Feature) -> list[Array]:
+    """Return what a mean could be taken of: the column, or whether it has each common category."""
+    column, x = feature
+    if column.is_numeric:
+        return [x[:, 0]]
+    common = (-x.sum(axis=0)).argsort()[: _MOST_CATEGORIES * (x.shape[1] <= _MOST_BINS)]
+    return [x[:, [k]].toarray()[:, 0] for k in common[: 1 if x.shape[1] == 2 else None]]
 
 
-def _counts(values: Array, totals: dict[str, Array]) -> str | None:
-    if not totals or (known := ~np.isnan(values)).sum() < _FEWEST_ROWS or not np.ptp(values[known]):
-        return None
-    ranks = _ranks(values[known])
+def _counts(values: Array, totals: dict[str, Array], rows: Array) -> str | None:
     for name, total in totals.items():
-        if np.ptp(total[known]) and np.corrcoef(ranks, total[known])[0, 1] > _COUNTER_CORRELATION:
+        if _rank_correlation(values, total[rows]) > _COUNTER_CORRELATION:
             return f"it tracks the all-time {name}"
     return None
+
+
+def _copies(values: Array, summaries: list[tuple[str, Array]], rows: Array) -> str | None:
+    for name, summary in summaries:
+        if abs(_rank_correlation(values, summary[rows])) > _SUMMARY_CORRELATION:
+            return f"it tracks the all-time {name}"
+    return None
+
+
+def _rank_correlation(one: Array, other: Array) -> float:
+    """Return Spearman's correlation where both are known, or zero if that says nothing."""
+    known = ~np.isnan(one) & ~np.isnan(other)
+    if known.sum() < _FEWEST_ROWS or not (np.ptp(one[known]) and np.ptp(other[known])):
+        return 0.0
+    return float(np.corrcoef(_ranks(one[known]), _ranks(other[known]))[0, 1])
 
 
 def _ranks(values: Array) -> Array:

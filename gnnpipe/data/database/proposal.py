@@ -19,6 +19,8 @@ _NAMED_ROWS, _FEWEST_NAMED = 0.5, 50
 _MOST_KEY_COLUMNS = 6
 _KEY_WORD = "(id|key|code|no|number|ref)"
 _WHEN = "(date|time|timestamp|datetime|ts|at|on)"
+# YYYYMMDD, or Unix time in seconds or milliseconds
+_NUMBERED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|1\d{9}(\d{3})?"
 _CREATED = "creat(ed|ion)|signup|signedup|join(ed)?|regist(ered|ration)|opened|placed|added|event"
 # Dates that describe a row, or that change after it was made.
 _NOT_A_TIME = re.compile(
@@ -193,6 +195,10 @@ def _set_time(name: str, table: Table, own: TableSchema) -> None:
     usual = f"({_CREATED}|{_stems(name)})?{_WHEN}+(hour|utc)?|{_CREATED}"
     dates = [column for column in plain if holds_dates(table, column)]
     named = [column for column in plain if re.fullmatch(usual, plain[column])]
+    timely = [
+        c for c in plain if c not in dates and (c in named or re.search(f"{_WHEN}$", plain[c]))
+    ]
+    dates += [column for column in timely if _holds_numbers(table, column, _NUMBERED_DATE)]
     found = [column for column in named if column in dates]
     found = found or [c for c in named if _holds_numbers(table, c, r"\d{9,10}(\d{3}|\.\d+)?")]
     # Reading such a column explains what is wrong with it, which beats a table with no time.

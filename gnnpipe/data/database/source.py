@@ -11,6 +11,7 @@ import numpy as np
 from gnnpipe.console import quietly, say
 from gnnpipe.data.database import columns, examples
 from gnnpipe.data.database.database import (
+    WRITE_SCHEMA,
     Database,
     check_schema,
     refuse_undated_labels,
@@ -63,7 +64,11 @@ class DatabaseSource(DatabaseOptions):
                 dataset, public=[split_by_names(np.arange(len(parts)), parts, "split")]
             )
         read_options = {
-            "database": {"schema": to_plain(database.schema), "kinds": chosen.kinds},
+            "database": {
+                "schema": to_plain(database.schema),
+                "kinds": chosen.kinds,
+                "label": None if self.outcome else found.label_name,
+            },
             "formats": {name: spelling.formats for name, spelling in database.spellings.items()},
         }
         if self.entity is not None:
@@ -151,6 +156,10 @@ class DatabaseSource(DatabaseOptions):
                 f"dataset.entity needs a table with a key. Give {self.entity} one in the schema."
             )
         check_schema(schema)
+        if self.events in schema and not schema[self.events].is_dated:
+            raise UserError(
+                f"dataset.events needs a dated table, and {self.events} has no time. {WRITE_SCHEMA}."
+            )
         if not self.request.is_predicting:
             schema = without_undated_events(schema, label[0] if label else self.entity)
             if label is not None:
