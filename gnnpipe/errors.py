@@ -14,7 +14,10 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> UserError:
     """Return a `UserError` for an unknown name, suggesting the closest valid one."""
     options = sorted(valid)
     by_lower_case = {option.lower(): option for option in options}
-    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    typed = str(name).lower()
+    # difflib rates swapped letters poorly.
+    nearest = [option for option in by_lower_case if sorted(option) == sorted(typed)]
+    nearest = nearest or get_close_matches(typed, by_lower_case, n=1, cutoff=0.5)
     hint = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
     shown = listing(options) if len(options) > _MOST_OPTIONS else ", ".join(options)
     return UserError(f"Unknown {kind} '{name}'.{hint} Valid: {shown or 'none'}.")

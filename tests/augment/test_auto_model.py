@@ -174,7 +174,7 @@ def test_predict_and_resume_keep_what_was_chosen(monkeypatch):
 def test_a_run_from_before_auto_resumes_with_its_own_defaults():
     dataset, fixed = (
         planted("dense"),
-        [f"{k}={v}" for k, v in USUAL_VALUES.items() if v is not None],
+        [f"{k}={v}" for k, v in USUAL_VALUES.items() if v is not None and k != "head.penalty"],
     )
     first = gnnpipe.train(*fixed, "encoder.norm=null", dataset=dataset, **QUICK)
     stored = config.read_yaml(path := Path("run/config.yaml"))

@@ -128,7 +128,7 @@ def test_changes_are_refused_with_the_difference():
         {"experiment": "smoke", "run_dir": "run", "resume": True},
     )
     gnnpipe.train(dataset=dataset, **settings)
-    with pytest.raises(gnnpipe.UserError, match=r"encoder\.hidden was 64 and is 8"):
+    with pytest.raises(gnnpipe.UserError, match=r"encoder\.hidden was auto and is 8"):
         gnnpipe.train("encoder.hidden=8", dataset=dataset, **settings)
     with pytest.raises(gnnpipe.UserError, match="the data's labels differ"):
         gnnpipe.train(dataset=replace(dataset, labels=1 - dataset.labels), **settings)
