@@ -165,6 +165,9 @@ def test_an_old_run_predicts_as_its_release_did(release, query, capsys):
             agree &= np.isclose(then.astype(float), now.astype(float), rtol=0, atol=1e-5)
         else:
             agree &= then == now
+    if "saw_own_label" in old and "saw_own_label" not in new:
+        # That release showed training rows their own labels, which was a fault.
+        agree |= pairs["part_old"] == "train"
     # Parallel edges share their ids, so a row has to agree with one of its partners.
     assert agree.groupby(pairs["row_old"]).any().all(), pairs[~agree]
     assert agree.groupby(pairs["row_new"]).any().all(), pairs[~agree]

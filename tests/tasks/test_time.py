@@ -236,11 +236,18 @@ def test_later_rows_have_no_say_in_the_direction():
         {"u": range(200), "v": range(1, 201), "time": range(200), "y": [0, 1] * 100}
     )
     table.loc[180:, ["u", "v"]] = table.loc[:19, ["v", "u"]].to_numpy()
-    assert (
-        not pipeline("task=edge", "dataset=table", "dataset.edges=e")
-        .load({"edges": table})
-        .graph.directed
+    links = pipeline("task=link", "dataset=table", "dataset.edges=e")
+    assert not links.load({"edges": table.drop(columns="y")}).graph.directed
+
+
+def test_dated_labelled_rows_are_directed_unless_written_both_ways():
+    table = pd.DataFrame(
+        {"u": range(200), "v": range(1, 201), "time": range(200), "y": [0, 1] * 100}
     )
+    both_ways = pd.concat([table, table.assign(u=table.v, v=table.u)], ignore_index=True)
+    edges = pipeline("task=edge", "dataset=table", "dataset.edges=e")
+    assert edges.load({"edges": table}).graph.directed
+    assert not edges.load({"edges": both_ways}).graph.directed
 
 
 def test_dates_far_from_today_are_read():
